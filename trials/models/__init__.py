@@ -3,8 +3,9 @@ from trials.models.additions import Addition
 from trials.models.agents import ConnectionTest, Endpoint, Price, SavedAgent
 from trials.models.attempts import Attempt, LogChunk, Step, VerifierResult, Void
 from trials.models.datasets import Dataset, DatasetVersion, Task
+from trials.models.entries import Entry
 from trials.models.events import Delivery
-from trials.models.jobs import Entry, Job, Lane, Trial
+from trials.models.jobs import Job, Lane, Trial
 from trials.models.regrades import Regrade, RegradedAttempt, RegradedTask, Snapshot
 from trials.models.uploads import Upload
 from trials.models.workers import Installation, Worker

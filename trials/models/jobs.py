@@ -1,42 +1,11 @@
-import hashlib
-import json
-from typing import Any
-
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
 from trials.errors import InputError
 from trials.models.datasets import DatasetVersion, Task
+from trials.models.entries import Entry
 from trials.models.results import Result
-
-
-class Entry(models.Model):
-    """What is compared: an agent, a model and the agent's options."""
-
-    agent = models.CharField(max_length=200)
-    model = models.CharField(max_length=300, blank=True)
-    options = models.JSONField(default=dict)
-    identity = models.CharField(max_length=64, unique=True)
-    label = models.CharField(max_length=300, blank=True)  # a name that a person gave it
-    merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="aliases")
-
-    def __str__(self) -> str:
-        if self.label:
-            return self.label
-        name = f"{self.agent} · {self.model}" if self.model else self.agent
-        options = ", ".join(f"{option}={value}" for option, value in sorted(self.options.items()))
-        return f"{name} ({options})" if options else name
-
-    @classmethod
-    def of(cls, agent: str, model: str = "", options: dict[str, Any] | None = None) -> "Entry":
-        fields = {"agent": agent, "model": model, "options": options or {}}
-        identity = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
-        return cls.objects.get_or_create(identity=identity, defaults=fields)[0]
-
-    @property
-    def provider(self) -> str:
-        return self.model.partition("/")[0] if "/" in self.model else ""
 
 
 class Job(models.Model):
@@ -125,6 +94,7 @@ class Trial(Result):
     repeat = models.PositiveIntegerField()  # from 1
 
     attempt_count = models.PositiveIntegerField(default=0)
+    agent_started = models.BooleanField(default=False)  # if so, cancelling it does not take it out of the score
     seconds = models.FloatField(null=True)  # that the latest attempt took
     revision = models.BigIntegerField(default=0)  # the job's, at this trial's last change
 
