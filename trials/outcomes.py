@@ -107,18 +107,23 @@ RULES: dict[Reason, Rule] = {
     ),
     Reason.REWARD_MISSING: Rule(Outcome.ERROR, "The tests gave no reward", _FIX_TESTS),
     Reason.REWARD_EMPTY: Rule(Outcome.ERROR, "The tests wrote an empty reward", _FIX_TESTS),
-    Reason.REWARD_INVALID: Rule(Outcome.ERROR, "The tests wrote a reward that is not a number", _FIX_TESTS),
+    Reason.REWARD_INVALID: Rule(Outcome.ERROR, "The tests wrote a reward that is not one clear number", _FIX_TESTS),
     Reason.VOIDED: Rule(Outcome.ERROR, "A person voided the verdict", "Re-run to get a new one."),
     Reason.UNKNOWN: Rule(Outcome.ERROR, "Something unforeseen went wrong", "Read the evidence, then re-run."),
 }
 
 
 def counted_key(rewards: Mapping[str, float], named: str = "") -> str | None:
-    """Which reward counts: the one the dataset names, else `reward`, else the lowest. None if it is not there."""
+    """Which reward counts: the one the dataset names, else `reward`, else the lowest if all lie in 0 to 1.
+
+    None if there is no such reward. Numbers outside 0 to 1 are points or counts, and the lowest of those means nothing.
+    """
     if named:
         return named if named in rewards else None
     if "reward" in rewards:
         return "reward"
+    if not all(0 <= value <= 1 for value in rewards.values()):
+        return None
     return min(sorted(rewards), key=rewards.__getitem__, default=None)
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from trials.formats.rewards import NoReward, read_ctrf, read_rewards
+from trials.formats.rewards import NoReward, read_ctrf, read_rewards, require_counted
 from trials.outcomes import counted_key, reason_for_status
 
 
@@ -11,8 +11,33 @@ def test_a_reward_is_read_however_it_was_written(text):
     assert read_rewards({"reward.txt": text}) == {"reward": 1.0}
 
 
-def test_json_wins_over_text():
-    assert read_rewards({"reward.txt": b"1", "reward.json": b'{"a": 0.5}'}) == {"a": 0.5}
+@pytest.mark.parametrize(
+    ("in_json", "in_text", "named", "counted"),
+    [
+        ({"reward": 0.2, "a": 1}, b"1", "a", 1),
+        ({"reward": 0.2, "a": 1}, b"1", "", 0.2),
+        ({"points": 3, "out_of": 9}, b"0.33", "", 0.33),
+        ({"a": 0.5}, b"1", "", 1),
+        ({"a": 0.5}, b"1", "reward", 1),
+        ({"a": 0.5}, b"see the JSON", "a", 0.5),
+        ({"a": 0.5, "b": 1}, None, "", 0.5),
+        ({"points": 3, "out_of": 9}, None, "points", 3),
+        ({"reward": 7}, None, "", 7),
+        ({"points": 3, "out_of": 9}, None, "", "reward_invalid"),
+        ({"points": 3}, None, "", "reward_invalid"),
+        ({"a": 1, "loss": -0.1}, None, "", "reward_invalid"),
+        ({"a": 1}, b"nan", "", "reward_invalid"),
+        ({"a": 1}, b"1", "b", "reward_missing"),
+    ],
+)
+def test_which_reward_counts(in_json, in_text, named, counted):
+    files = {"reward.json": json.dumps(in_json).encode()} | ({"reward.txt": in_text} if in_text else {})
+    try:
+        rewards = read_rewards(files, named)
+        found = rewards[require_counted(rewards, named)]
+    except NoReward as error:
+        found = error.reason
+    assert found == counted
 
 
 @pytest.mark.parametrize(
@@ -51,6 +76,12 @@ def test_per_test_results_are_read_and_a_bad_report_gives_none():
         {"name": "b", "status": "failed", "message": "1 != 2"},
     ]
     assert [read_ctrf(text) for text in (b"", b"[]", b'{"results": {"tests": {}}}')] == [[], [], []]
+
+
+def test_what_each_status_of_ctrf_means():
+    tests = [{"name": "t", "status": word} for word in ("PASSED", "failed", "error", "skipped", "pending", "other")]
+    read = read_ctrf(json.dumps({"results": {"tests": tests}}).encode())
+    assert [test["status"] for test in read] == ["passed", "failed", "failed", "skipped", "skipped", "skipped"]
 
 
 def test_a_model_calls_status_decides_whose_fault_it_is():

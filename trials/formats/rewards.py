@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from trials.outcomes import Reason
+from trials.outcomes import Reason, counted_key
 from trials.records import TestOutcome
 
 REWARD_JSON, REWARD_TEXT, CTRF = "reward.json", "reward.txt", "ctrf.json"
@@ -13,6 +13,8 @@ MAX_REWARD_BYTES = 1 << 20
 MAX_CTRF_BYTES = 32 << 20
 MAX_TESTS = 20_000
 _MESSAGE_CHARS = 2_000
+# CTRF's statuses for a test that gave no result. A word that CTRF does not have, such as "error", is a failure.
+_UNDECIDED = ("skipped", "pending", "other")
 
 
 class NoReward(Exception):
@@ -21,14 +23,42 @@ class NoReward(Exception):
         self.reason = reason
 
 
-def read_rewards(files: Mapping[str, bytes]) -> dict[str, float]:
-    """reward.json wins over reward.txt."""
-    name = next((name for name in (REWARD_JSON, REWARD_TEXT) if name in files), None)
-    if name is None:
-        raise NoReward(Reason.REWARD_MISSING, f"The tests wrote neither {REWARD_JSON} nor {REWARD_TEXT}.")
-    if len(files[name]) > MAX_REWARD_BYTES:
+def read_rewards(files: Mapping[str, bytes], named: str = "") -> dict[str, float]:
+    """All that the reward files hold. `named` is the key that the dataset counts, if it names one."""
+    if REWARD_JSON in files:
+        return with_reward_text(_read_file(REWARD_JSON, files[REWARD_JSON]), files.get(REWARD_TEXT), named)
+    if REWARD_TEXT in files:
+        return _read_file(REWARD_TEXT, files[REWARD_TEXT])
+    raise NoReward(Reason.REWARD_MISSING, f"The tests wrote neither {REWARD_JSON} nor {REWARD_TEXT}.")
+
+
+def with_reward_text(rewards: dict[str, float], text: bytes | None, named: str = "") -> dict[str, float]:
+    """Adds the number in reward.txt as `reward`, unless one of the rewards counts before it."""
+    if text is None or "reward" in rewards or (named and named in rewards):
+        return rewards
+    return rewards | _read_file(REWARD_TEXT, text)
+
+
+def require_counted(rewards: Mapping[str, float], named: str = "") -> str:
+    """The key that counts. Raises NoReward, with the reason, if none does."""
+    if (key := counted_key(rewards, named)) is not None:
+        return key
+    if not rewards:
+        raise NoReward(Reason.REWARD_MISSING, "There is no reward.")
+    written = ", ".join(f"{name} = {value:g}" for name, value in rewards.items())[:300]
+    if named:
+        raise NoReward(Reason.REWARD_MISSING, f"The dataset counts {named!r}, but the tests wrote {written}.")
+    raise NoReward(
+        Reason.REWARD_INVALID,
+        f"The tests wrote {written}. None is named `reward` and not all lie in 0 to 1, so it is unclear which counts. "
+        "Name the one that does on the dataset's page, or with `evalsite dataset add --reward-key`.",
+    )
+
+
+def _read_file(name: str, data: bytes) -> dict[str, float]:
+    if len(data) > MAX_REWARD_BYTES:
         raise NoReward(Reason.REWARD_INVALID, f"{name} is larger than {MAX_REWARD_BYTES >> 20} MB.")
-    text = files[name].decode("utf-8-sig", errors="replace").strip()
+    text = data.decode("utf-8-sig", errors="replace").strip()
     try:
         rewards = (json.loads(text) if name == REWARD_JSON else {"reward": float(text)}) if text else {}
         if rewards == {}:
@@ -48,10 +78,17 @@ def _is_number(value: Any) -> bool:
 def read_ctrf(data: bytes) -> list[TestOutcome]:
     """The per-test results. They never change a verdict, so a report that cannot be read gives none."""
     try:
-        tests = json.loads(data)["results"]["tests"]
-        return [_test(test) for test in tests[:MAX_TESTS] if isinstance(test, dict)]
-    except (ValueError, TypeError, KeyError, RecursionError):
+        return ctrf_tests(json.loads(data))
+    except (ValueError, RecursionError):
         return []
+
+
+def ctrf_tests(report: Any) -> list[TestOutcome]:
+    """The results in a parsed report. Raises ValueError if it is not CTRF."""
+    match report:
+        case {"results": {"tests": list(tests)}}:
+            return [_test(test) for test in tests[:MAX_TESTS] if isinstance(test, dict)]
+    raise ValueError("has no list of tests at results.tests")
 
 
 def _test(test: dict[str, Any]) -> TestOutcome:
@@ -59,6 +96,6 @@ def _test(test: dict[str, Any]) -> TestOutcome:
     message = "\n".join(str(test[part]) for part in ("message", "trace") if test.get(part))
     return TestOutcome(
         name=str(test.get("name", ""))[:500],
-        status="passed" if status == "passed" else "skipped" if status in ("skipped", "pending") else "failed",
+        status="passed" if status == "passed" else "skipped" if status in _UNDECIDED else "failed",
         message=message[:_MESSAGE_CHARS],
     )

@@ -4,7 +4,8 @@ import math
 from statistics import fmean
 
 from trials.evidence import suspicion
-from trials.outcomes import Phase, Reason, counted_key
+from trials.formats.rewards import NoReward, require_counted
+from trials.outcomes import Phase
 from trials.records import Grade, Verdict
 from trials.runner.agents.base import Ending
 from trials.runner.assignment import Assignment
@@ -35,10 +36,10 @@ class Score:
         if last.reason:
             return Verdict(last.reason, Phase.VERIFIER, last.evidence, grades=grades)
         if self._work.task.steps:
-            grades += (overall(self._work, grades),)
-        if grades[-1].reward is None:
-            evidence = f"The dataset counts {self._work.reward_key!r}, which no step that counts wrote."
-            return Verdict(Reason.REWARD_MISSING, Phase.VERIFIER, evidence, grades=grades)
+            try:
+                grades += (overall(self._work, grades),)
+            except NoReward as error:
+                return Verdict(error.reason, Phase.VERIFIER, str(error), grades=grades)
         endings = [ending for ending, _ in self._steps]
         suspects = (
             ending.suspect or suspicion(ending.own_words, verification.grade.output, ending.reason)
@@ -54,6 +55,9 @@ class Score:
 def overall(work: Assignment, steps: tuple[Grade, ...]) -> Grade:
     """As in Harbor, the mean is over the steps that ran, and a key that a step lacks counts as 0 there."""
     counted = steps[-1:] if work.task.reward_strategy == "final" else steps
+    if not work.reward_key:
+        for step in counted:  # 2 points and 0 points must not average to a pass
+            require_counted(step.rewards)
     keys = dict.fromkeys(key for step in counted for key in step.rewards)
     rewards = {key: fmean(step.rewards.get(key, 0) for step in counted) for key in keys}
-    return Grade(rewards, counted_key(rewards, work.reward_key) or "", tests_digest=work.task.verifier.tests_digest)
+    return Grade(rewards, require_counted(rewards, work.reward_key), tests_digest=work.task.verifier.tests_digest)

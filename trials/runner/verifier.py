@@ -145,12 +145,13 @@ def _read(work: Assignment, ran: Ran, files: dict[str, bytes], printed: str) -> 
         if ran.timed_out:
             limit = work.limits.verifier_timeout_sec
             raise rewards.NoReward(Reason.VERIFIER_TIMEOUT, f"The tests did not end within {limit:g} s.")
-        named, tests = parsers.read(spec.parser, printed) if spec.parser else (rewards.read_rewards(files), tests)
+        if spec.parser:
+            named, tests = parsers.read(spec.parser, printed)
+        else:
+            named = rewards.read_rewards(files, work.reward_key)
         grade = replace(grade, rewards=named, tests=tests)
-        # A step may lack the key that the dataset counts, as long as the steps together have it.
-        if (key := counted_key(named, work.reward_key)) is None and not work.step:
-            evidence = f"The dataset counts {work.reward_key!r}, but the tests wrote {', '.join(named)}."
-            raise rewards.NoReward(Reason.REWARD_MISSING, evidence)
+        # A step may lack the key that counts, as long as the steps together have it.
+        key = counted_key(named, work.reward_key) if work.step else rewards.require_counted(named, work.reward_key)
     except rewards.NoReward as error:
         return Verification(grade, error.reason, f"{error}\n{last_lines(ran.output)}".strip())
     return Verification(replace(grade, reward_key=key or ""))
