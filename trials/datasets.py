@@ -6,7 +6,7 @@ from pathlib import Path
 
 from django.db import transaction
 
-from trials import activity, git, sources, task_files
+from trials import activity, dataset_names, git, sources, task_files
 from trials.errors import InputError
 from trials.formats.discovery import FoundTask, Problem, Scan, scan
 from trials.masking import MASK
@@ -97,18 +97,19 @@ def add_starter() -> DatasetVersion:
     return _add(str(STARTER_FOLDER), STARTER_NAME).version
 
 
-def find(name: str) -> DatasetVersion:
-    """The current version of a dataset, or `NAME@NUMBER`. The starter dataset adds itself when first asked for."""
-    if dataset := Dataset.objects.filter(name=name).first():
-        return dataset.current_version
-    if name == STARTER_NAME:
-        return add_starter()
-    dataset_name, _, number = name.rpartition("@")
-    for version in DatasetVersion.objects.filter(dataset__name=dataset_name):
-        if str(version.number) == number:
-            return version
+def named(text: str) -> dataset_names.Named:
+    """The dataset, and the version if the text names one. The starter dataset adds itself when first asked for."""
+    if text.strip().partition("@")[0] == STARTER_NAME and not Dataset.objects.filter(name=STARTER_NAME).exists():
+        add_starter()
+    if found := dataset_names.look_up(text):
+        return found
     known = ", ".join(sorted({STARTER_NAME, *Dataset.objects.values_list("name", flat=True)}))
-    raise InputError(f"There is no dataset {name!r}. Datasets: {known}. Add one with `evalsite dataset add`.")
+    raise InputError(f"There is no dataset {text!r}. Datasets: {known}. Add one with `evalsite dataset add`.")
+
+
+def find(text: str) -> DatasetVersion:
+    """The version that `NAME@VERSION` names, or the newest for a `NAME` alone."""
+    return named(text).version_or_newest
 
 
 def describe(problem: Problem) -> str:

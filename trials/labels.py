@@ -1,7 +1,7 @@
 """Gives tasks their category, difficulty, suite and tags: from a table, or from a dataset with the same tasks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from django.db.models import Count, Q, QuerySet
 from trials.errors import InputError
 from trials.formats import label_sheet
 from trials.formats.label_sheet import LABELS
+from trials.formats.spelling import folded
 from trials.models import Dataset, Task
 
 Named = TypeVar("Named")
@@ -121,6 +122,23 @@ def _by_name(dataset: Dataset) -> dict[str, list[Task]]:
     for task in dataset.tasks.defer("spec"):
         tasks[task.name].append(task)
     return dict(tasks)
+
+
+def unify(dataset: Dataset, newcomers: Collection[int] = ()) -> None:
+    """Give each label one spelling in the dataset, so that `games` and `Games` are one cluster.
+
+    Call it after any labels were written. The oldest task's spelling wins, with the `newcomers` (task ids) last.
+    """
+    spellings: dict[tuple[str, str], str] = {}
+
+    def spelled(label: str, value: str) -> str:
+        return spellings.setdefault((label, folded(value)), value)
+
+    for task in sorted(dataset.tasks.only("dataset", *LABELS), key=lambda task: (task.pk in newcomers, task.pk)):
+        unified: dict[str, Any] = {label: spelled(label, getattr(task, label)) for label in LABELS if label != "tags"}
+        unified["tags"] = list(dict.fromkeys(spelled("tags", str(tag)) for tag in task.tags))
+        if any(getattr(task, label) != value for label, value in unified.items()):
+            Task.objects.filter(pk=task.pk).update(**unified)
 
 
 @transaction.atomic

@@ -20,7 +20,7 @@ from trials.errors import InputError
 from trials.events import outbox
 from trials.formats.task import TaskSpec
 from trials.limits import limits_for
-from trials.models import Attempt, Installation, Job, Lane, Task, Trial, VerifierResult, Void, Worker
+from trials.models import Attempt, Installation, Job, Lane, RegradedAttempt, Task, Trial, VerifierResult, Void, Worker
 from trials.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Phase, Reason
 from trials.records import Verdict
 from trials.waking import wake_workers
@@ -45,41 +45,48 @@ def locked() -> Iterator[None]:
 # Attempts
 
 
-def claim(worker: Worker) -> Attempt | None:
-    """Start an attempt at the next trial that this worker can run."""
+def claim(worker: Worker) -> Attempt | RegradedAttempt | None:
+    """Start the next piece of work that this worker can take: an attempt at a trial, or the regrade of an attempt."""
     with locked():
-        if (choice := scheduling.choose(worker)) is None:
-            return None
-        trial, lane, job, now = choice.trial, choice.lane, choice.lane.job, timezone.now()
-        if lane.held_since:
-            service_health.schedule_probe(lane, now)
-            lane.save(update_fields=["next_probe_at"])
-        trial.job = job
-        trial.attempt_count += 1
-        Trial.objects.filter(pk=trial.pk).update(
-            outcome=Outcome.RUNNING,
-            attempt_count=trial.attempt_count,
-            started_at=trial.started_at or now,
-            revision=next_revision(job.pk, last_claim_at=now),
-        )
-        outbox.trial_event("trial.started", trial.pk)
-        return Attempt.objects.create(
-            trial=trial,
-            number=trial.attempt_count,
-            worker=worker,
-            outcome=Outcome.RUNNING,
-            started_at=now,
-            cost_usd=0 if catalog.is_free(trial.entry.agent) else None,
-            config={
-                "agent": trial.entry.agent,
-                "model": trial.entry.model,
-                "options": trial.entry.options,
-                "variables": job.variables,
-                **catalog.recorded(trial.entry.agent, trial.entry.model, trial.entry.options),
-                "task_digest": trial.task.digest,
-                "limits": asdict(limits_for(TaskSpec.model_validate(trial.task.spec), job.overrides)),
-            },
-        )
+        choice = scheduling.choose(worker)
+        if isinstance(choice, RegradedAttempt):
+            choice.state, choice.worker, choice.tries = RegradedAttempt.State.RUNNING, worker, choice.tries + 1
+            choice.save(update_fields=["state", "worker", "tries"])
+            return choice
+        return choice and _start_attempt(choice, worker)
+
+
+def _start_attempt(choice: scheduling.Choice, worker: Worker) -> Attempt:
+    trial, lane, job, now = choice.trial, choice.lane, choice.lane.job, timezone.now()
+    if lane.held_since:
+        service_health.schedule_probe(lane, now)
+        lane.save(update_fields=["next_probe_at"])
+    trial.job = job
+    trial.attempt_count += 1
+    Trial.objects.filter(pk=trial.pk).update(
+        outcome=Outcome.RUNNING,
+        attempt_count=trial.attempt_count,
+        started_at=trial.started_at or now,
+        revision=next_revision(job.pk, last_claim_at=now),
+    )
+    outbox.trial_event("trial.started", trial.pk)
+    return Attempt.objects.create(
+        trial=trial,
+        number=trial.attempt_count,
+        worker=worker,
+        outcome=Outcome.RUNNING,
+        started_at=now,
+        cost_usd=0 if catalog.is_free(trial.entry.agent) else None,
+        config={
+            "agent": trial.entry.agent,
+            "model": trial.entry.model,
+            "options": trial.entry.options,
+            "variables": job.variables,
+            **catalog.recorded(trial.entry.agent, trial.entry.model, trial.entry.options),
+            "task_digest": trial.task.digest,
+            "limits": asdict(limits_for(TaskSpec.model_validate(trial.task.spec), job.overrides)),
+        },
+    )
 
 
 def finish(attempt_id: int, verdict: Verdict, free_retry: bool = False, **columns: Any) -> bool:

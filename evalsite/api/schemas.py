@@ -62,7 +62,7 @@ class TaskOut(Schema):
 class JobOut(Schema):
     id: int
     name: str
-    state: Literal["running", "paused", "finished", "cancelled"]
+    state: Literal["running", "paused", "finished", "cancelled", "unfinished"]
     counts: dict[Outcome, int] = Field(description="Trials by outcome. `error` means that it could not be judged.")
     cost_usd: float | None
     launched_by: str

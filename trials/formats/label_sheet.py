@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from trials.errors import InputError
+from trials.formats.spelling import folded
 
 LABELS = ("category", "difficulty", "suite", "tags")
 MAX_BYTES = 50 << 20
@@ -56,11 +56,6 @@ def _column(title: str) -> str:
     return _COLUMNS.get(re.sub(r"[\W_]", "", title).casefold(), "")
 
 
-def _folded(label: str) -> str:
-    """The same for spellings that differ in case, width or a closing full stop."""
-    return unicodedata.normalize("NFKC", label).lower().removesuffix(".") or label
-
-
 def _table(text: str, name: str) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """The header is the first row that, under some separator, has a task column and a label column."""
     for separator in _SEPARATORS:
@@ -89,12 +84,12 @@ def _sheet(header: list[str], rows: Iterator[tuple[int, list[str]]], name: str) 
         if not (task := row.pop("task", "")):
             raise InputError(f"{where} has labels but no task.")
         for label, typed in row.items():
-            cell = " ".join((_folded(typed) if label == "difficulty" else typed).split())
+            cell = " ".join((folded(typed) if label == "difficulty" else typed).split())
             values = [value.strip(" \"'[]") for value in re.split(r"[,;|]", cell)] if label == "tags" else [cell]
             if any(len(value) > _LABEL_CHARS for value in values):
                 raise InputError(f"{where}: the {label} is longer than {_LABEL_CHARS} characters.")
             # "Games" and "games" are one cluster, spelled as it first appears.
-            values = [spellings.setdefault(f"{label} {_folded(value)}", value) for value in values if value]
+            values = [spellings.setdefault(f"{label} {folded(value)}", value) for value in values if value]
             row[label] = list(dict.fromkeys(values)) if label == "tags" else values[0]
         if not row:
             continue

@@ -29,6 +29,7 @@ class Task(models.Model):
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="tasks")
     name = models.CharField(max_length=300)
     digest = models.CharField(max_length=64, blank=True, db_index=True)  # empty: known from imported results only
+    folder = models.TextField(blank=True)  # within its source, to know the task again when its name cannot be read
 
     category = models.CharField(max_length=200, blank=True)
     difficulty = models.CharField(max_length=200, blank=True)

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
@@ -6,6 +8,7 @@ from trials.errors import InputError
 from trials.models.datasets import DatasetVersion, Task
 from trials.models.entries import Entry
 from trials.models.results import Result
+from trials.outcomes import JUDGED
 
 
 class Job(models.Model):
@@ -29,11 +32,14 @@ class Job(models.Model):
     hidden = models.BooleanField(default=False)  # from leaderboards
     imported_as = models.CharField(max_length=50, blank=True)  # the format it was read from
     import_key = models.CharField(max_length=300, blank=True, db_index=True)
+    missing_trials = models.PositiveIntegerField(default=0)  # that an imported job planned, and its files lack
+    undated = models.BooleanField(default=False)  # its files have no dates, so its own are only those of the import
 
     launched_by = models.CharField(max_length=150, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     last_claim_at = models.DateTimeField(null=True)
     cancelled_at = models.DateTimeField(null=True)
+    ends_cancelled = models.BooleanField(default=False)  # it was cancelled, and runs again only for some of its trials
     finished_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
@@ -60,8 +66,23 @@ class Job(models.Model):
         if self.cancelled_at:
             return "cancelled"
         if self.finished_at:
-            return "finished"
+            return "unfinished" if self.missing_trials else "finished"
         return "paused" if self.paused_because else "running"
+
+    @property
+    def launched_at(self) -> datetime | None:
+        """The date to show, which is None if it is unknown. `created_at` always has one, to sort by."""
+        return None if self.undated else self.created_at
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return None if self.undated else self.finished_at
+
+    @property
+    def cost_is_lower_bound(self) -> bool:
+        """Whether `cost_usd` leaves out trials whose agent worked at an unknown cost."""
+        worked = models.Q(agent_started=True) | models.Q(outcome__in=JUDGED) | models.Q(output_tokens__gt=0)
+        return self.cost_usd is not None and self.trials.filter(worked, cost_usd=None).exists()
 
 
 class Lane(models.Model):
