@@ -10,7 +10,6 @@ from trials.formats import parsers
 from trials.formats.discovery import read_task
 from trials.formats.rewards import NoReward
 from trials.formats.task import BrokenTask
-from trials.runner.docker.images import needs_buildkit
 from trials.runner.docker.terminal import key_bytes
 
 BANNER = "=========== short test summary info ===========\n"
@@ -205,21 +204,3 @@ def test_parsers(parser, output, reward):
 def test_names_of_keys_and_plain_text():
     typed = ["C-x", "Escape", "M-b", "Up", "C-x y", "echo Enter"]
     assert list(map(key_bytes, typed)) == [b"\x18", b"\x1b", b"\x1bb", b"\x1bOA", b"C-x y", b"echo Enter"]
-
-
-@pytest.mark.parametrize(
-    ("line", "needed"),
-    [
-        ("RUN --mount=type=cache,target=/c true", True),
-        ("RUN <<EOF", True),
-        ("run cat > /x <<-'END'", True),
-        ("RUN true \\\n  && cat <<EOF > /x", True),
-        ("COPY --from=a \\\n  --chmod=755 a b", True),
-        ("# syntax=docker/dockerfile:1", True),
-        ("ARG TARGETARCH", True),
-        ("RUN rsync --chmod=644 a b && echo $((1 << 2)) && cat <<< word", False),
-        ("# RUN <<EOF\nCOPY --from=a --chown=1 a b", False),
-    ],
-)
-def test_which_dockerfiles_need_buildkit(line, needed):
-    assert needs_buildkit(f"{line}\nFROM x\n") == needed

@@ -60,6 +60,7 @@ class EnvironmentSpec(_Spec):
     dockerfile: str = "Dockerfile"  # in the context
     build_args: dict[str, str] = {}
     build_target: str = ""
+    platform: str = ""  # such as linux/arm64; empty: the engine's own
     context_digest: str = ""
     variant: str = ""  # tells apart the images of one Compose file
     copy_context: bool = False  # into the working directory of a ready image

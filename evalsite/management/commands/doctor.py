@@ -7,6 +7,7 @@ from evalsite import checkup
 from evalsite.checkup import NOTE, OK, PROBLEM, Finding
 from evalsite.management.base import EvalsiteCommand, Exit
 from trials.models import Installation
+from trials.runner.docker import programs
 from trials.runner.docker.engine import ENGINE_ERRORS, Engine, explain
 from trials.worker.service import WorkerService
 
@@ -18,7 +19,7 @@ class Command(EvalsiteCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         service = WorkerService()
-        findings = [*checkup.findings(service.variables), *_engine(service)]
+        findings = [*checkup.findings(service.variables), *_engine(service), *_programs()]
         for mark, text in findings:
             self.stdout.write(f"{mark:8}{text}")
         if any(mark == PROBLEM for mark, _ in findings):
@@ -41,3 +42,12 @@ def _engine(service: WorkerService) -> Iterator[Finding]:
                 yield NOTE, f"The starter dataset's first run will pull {_STARTER_IMAGE}"
     except ENGINE_ERRORS as error:
         yield PROBLEM, f"The engine cannot list its images: {explain(error)}"
+
+
+def _programs() -> Iterator[Finding]:
+    builder = programs.buildkit()
+    yield (OK, f"{builder[0]} builds images with BuildKit") if builder else (PROBLEM, programs.NO_BUILDKIT)
+    if programs.compose():
+        yield OK, "Docker Compose is installed"
+    else:
+        yield NOTE, f"Tasks with several services cannot run. {programs.HOW_TO_GET_COMPOSE}"

@@ -1,4 +1,4 @@
-"""Docker's own programs, for what its API does not do: Compose, and builds with BuildKit."""
+"""Docker's own programs, which build images and start Compose projects."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
 from trials.runner.control import Deadline, Stop, interruptible
@@ -17,7 +17,11 @@ HOW_TO_GET_COMPOSE = (
     "Install Docker Compose on the worker: the package docker-compose on Debian, docker-compose-v2 on Ubuntu, or see "
     "https://docs.docker.com/compose/install/."
 )
-HOW_TO_GET_BUILDKIT = "Install the docker command and its buildx plugin: see https://docs.docker.com/go/buildx/."
+NO_BUILDKIT = (
+    "This worker cannot build images. It needs the docker command and, from version 23 of that, its buildx plugin. "
+    "Install the package docker-buildx on Debian or Ubuntu, or docker-buildx-plugin from Docker's own repository; "
+    "see https://docs.docker.com/go/buildx/."
+)
 _PROBE_TIMEOUT_SEC = 60
 _found: dict[str, list[str]] = {}  # only what was found, so that a program that is installed later needs no restart
 
@@ -28,9 +32,19 @@ def own_variables() -> dict[str, str]:
 
 
 def engine_variables() -> dict[str, str]:
-    """What they need to reach the engine and the user's registries."""
+    """What they need to reach the engine and the user's registries, and to build with BuildKit."""
+    variables = _client_variables()
+    if program := buildkit():
+        # Compose 1 builds with the first docker command that it finds.
+        variables["PATH"] = os.pathsep.join([str(Path(program[0]).parent), variables["PATH"]])
+    return variables
+
+
+def _client_variables() -> dict[str, str]:
     needed = ("DOCKER_", "HOME", "SSH_AUTH_SOCK", "XDG_", "DBUS_")
-    return own_variables() | {name: value for name, value in os.environ.items() if name.startswith(needed)}
+    users = {name: value for name, value in os.environ.items() if name.startswith(needed)}
+    # Buildx would run git in the build context, where a task's own .git/config could name programs to start.
+    return own_variables() | users | {"DOCKER_BUILDKIT": "1", "BUILDX_GIT_INFO": "false"}
 
 
 def compose() -> list[str] | None:
@@ -53,6 +67,21 @@ def run(
     result: IO[bytes] | None = None,
 ) -> int:
     """Its standard output goes to `result` if there is one. Raises OutOfTime at the deadline."""
+    # BuildKit keeps its copy of a context under the folder's name and an id from this state, and takes files of the
+    # same size and time as unchanged. Every task's folder is `environment`, so a shared id would mix tasks' files.
+    with TemporaryDirectory(prefix="evalsite-buildx-", ignore_cleanup_errors=True) as state:
+        return _run(command, {**env, "BUILDX_CONFIG": state}, stop, deadline, on_output, given, result)
+
+
+def _run(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    stop: Stop,
+    deadline: Deadline,
+    on_output: Callable[[bytes], None],
+    given: bytes,
+    result: IO[bytes] | None,
+) -> int:
     with TemporaryFile() as stdin:
         stdin.write(given)
         stdin.seek(0)
@@ -79,7 +108,7 @@ def run(
 
 
 def _first(name: str, candidates: list[list[str]], probe: list[str], sign: str) -> list[str] | None:
-    env = engine_variables() | {"DOCKER_BUILDKIT": "1"}
+    env = _client_variables()
     for command in candidates if name not in _found else ():
         with suppress(OSError, subprocess.TimeoutExpired):
             said = subprocess.run([*command, *probe], env=env, capture_output=True, timeout=_PROBE_TIMEOUT_SEC)
