@@ -9,6 +9,7 @@ from trials import launching, planning
 from trials.errors import InputError
 from trials.models import DatasetVersion, Job, Task, Trial
 from trials.outcomes import NO_REWARD, UNFINISHED, Outcome, Reason
+from trials.pages import figures
 
 _FAULTS_OF_THE_TASK = (Reason.BUILD_FAILED, *NO_REWARD)
 
@@ -17,6 +18,7 @@ class State(StrEnum):
     BROKEN = "broken"
     UNCHECKED = "unchecked"
     WAITING = "waiting"
+    LENIENT = "lenient"  # sound, except that doing nothing earns a part of the reward
     SOUND = "sound"
 
 
@@ -75,8 +77,12 @@ def _finding(task: Task, oracle: Trial | None, nop: Trial | None) -> Finding:
         if trial.outcome in (Outcome.ERROR, Outcome.CANCELLED):
             why = trial.rule.title if trial.reason else "The trial was cancelled"
             return Finding(task.name, State.UNCHECKED, f"{why}, with {trial.entry}.", trial)
+    earns = f"earns a reward of {figures.reward(nop.reward)}" if (nop.reward or 0) > 0 else ""
     if oracle is None:
-        return Finding(task.name, State.UNCHECKED, "Doing nothing fails, but it has no solution to try.", nop)
+        why = f"Doing nothing {earns or 'fails'}, but it has no solution to try."
+        return Finding(task.name, State.UNCHECKED, why, nop)
+    if earns:
+        return Finding(task.name, State.LENIENT, f"Doing nothing {earns}, where 1 passes.", nop)
     return Finding(task.name, State.SOUND, trial=oracle)
 
 

@@ -1,14 +1,18 @@
 """Adds datasets. Changed task content makes a new version; old results keep theirs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from django.db import transaction
 
-from trials import activity, dataset_names, git, sources, task_files
+from trials import activity, dataset_names, git, labels, sources, task_files
 from trials.errors import InputError
 from trials.formats.discovery import FoundTask, Problem, Scan, scan
+from trials.formats.label_sheet import LABELS
+from trials.formats.results.checksums import harbor_checksum
 from trials.masking import MASK
 from trials.models import Dataset, DatasetVersion, Task
 from trials.names import checked_name
@@ -17,13 +21,14 @@ from trials.public_datasets import PUBLIC_DATASETS
 STARTER_NAME = "starter"
 STARTER_FOLDER = Path(__file__).resolve().parent / "starter"
 SCAFFOLD_FOLDER = STARTER_FOLDER.with_name("scaffold")
-LABELS = ("category", "difficulty", "suite", "tags")
+_WORDS_COMPARED = 300
 
 
 @dataclass(frozen=True)
 class Added:
     version: DatasetVersion
     is_new: bool  # False: the dataset already had exactly these tasks
+    problems: list[Problem] = field(default_factory=list)  # the tasks that could not be read this time
 
 
 def add(source: str, name: str = "", uploaded_as: str = "", progress: git.Progress = sources.unwatched) -> Added:
@@ -75,8 +80,17 @@ def set_trusted(dataset: Dataset, trusted: bool) -> None:
     activity.record("trusted" if trusted else "stopped trusting", dataset)
 
 
+def set_reward_key(dataset: Dataset, key: str) -> None:
+    if key != dataset.reward_key:
+        dataset.reward_key = key
+        dataset.save(update_fields=["reward_key"])
+        activity.record("changed", dataset, f"the reward that counts: {key or 'the default'}")
+
+
 def _add(source: str, name: str, uploaded_as: str = "", progress: git.Progress = sources.unwatched) -> Added:
     name = name and checked_name(name, "A dataset")
+    if "@" in name and (meant := dataset_names.look_up(name)) and meant.version:
+        raise InputError(f"{name} is a version of {meant.dataset}. To add a new version, give the name alone.")
     with sources.opened(source, uploaded_as, progress) as opened:
         progress("Reading the tasks", 0, 0)
         found = scan(opened.folder, opened.folder_name)
@@ -112,6 +126,14 @@ def find(text: str) -> DatasetVersion:
     return named(text).version_or_newest
 
 
+def find_whole(text: str) -> Dataset:
+    """For what is done to a dataset as a whole, which naming an older version would not limit to that version."""
+    meant = named(text)
+    if meant.version_or_newest != meant.dataset.current_version:
+        raise InputError(f"This acts on the whole of {meant.dataset}, not on an older version. Give the name alone.")
+    return meant.dataset
+
+
 def describe(problem: Problem) -> str:
     return f"{problem['task']}: {problem['file']} {problem['cause']}"
 
@@ -121,42 +143,80 @@ def _default_name(source: sources.Source, found: Scan) -> str:
     for number in count(1):
         name = source.name if number == 1 else f"{source.name}-{number}"
         dataset = Dataset.objects.filter(name=name).first()
-        if (
-            dataset is None
-            or dataset.versions.filter(source=source.origin).exists()
-            or found.tasks.keys() & set(dataset.tasks.values_list("name", flat=True))
-        ):
+        if dataset is None or _continues(dataset, source, found):
             break
     return name
+
+
+def _continues(dataset: Dataset, source: sources.Source, found: Scan) -> bool:
+    """Whether these are the dataset's tasks again: from the same folder or repository, or mostly the same tasks."""
+    is_a_place = git.is_url(source.origin) or source.origin == str(source.folder)  # an archive's name says nothing
+    if is_a_place and dataset.versions.filter(source=source.origin).exists():
+        return True
+    known = {task.name: task for task in dataset.current_version.tasks.all()}
+    shared = sum(_is_same_task(known[name], task) for name, task in found.tasks.items() if name in known)
+    return 2 * shared > min(len(known), len(found.tasks))
+
+
+def _is_same_task(known: Task, found: FoundTask) -> bool:
+    """For two of one name. Unrelated sets share names such as `task-1`, but not the instruction too."""
+    if known.digest in ("", found.digest):
+        return True
+    before, after = _first_words(known.spec), _first_words(found.spec.model_dump())
+    return SequenceMatcher(None, before, after, autojunk=False).ratio() > 0.5
+
+
+def _first_words(spec: dict[str, Any]) -> list[str]:
+    return [word for part in (spec, *spec["steps"]) for word in part["instruction"].split()][:_WORDS_COMPARED]
 
 
 @transaction.atomic
 def _record(name: str, source: sources.Source, found: Scan) -> Added:
     dataset, _ = Dataset.objects.select_for_update().get_or_create(name=name)
     current = dataset.versions.order_by("number").last()
-    before = {task.name: task for task in current.tasks.all()} if current else {}
-    tasks = [_task_row(dataset, task, before.get(task_name)) for task_name, task in found.tasks.items()]
-    is_new = current is None or set(tasks) != set(before.values())
+    held = set(current.tasks.all()) if current else set()
+    before = {task.name: task for task in held}
+    tasks = [_task_row(dataset, task, before.get(task.spec.name)) for task in found.tasks.values()]
+    labels.unify(dataset)
+    is_new = current is None or set(tasks) != held
     if current is None or is_new:
         if dataset.trusted:
             activity.require_admin(f"change {dataset}, because it is trusted. Give these tasks another name")
         current = dataset.versions.create(number=current.number + 1 if current else 1)
         current.tasks.set(tasks)
         activity.record("added", dataset, f"version {current.number}, from {source.origin}")
+    elif _traceability(source.origin) < _traceability(current.source):
+        return Added(current, is_new, found.problems)
+    elif (current.source, current.commit, current.problems) != (source.origin, source.commit, found.problems):
+        activity.record("changed", dataset, f"version {current.number} was read again, from {source.origin}")
     current.source, current.commit, current.problems = source.origin, source.commit, found.problems
     current.save(update_fields=["source", "commit", "problems"])
-    return Added(current, is_new)
+    return Added(current, is_new, found.problems)
+
+
+def _traceability(source: str) -> int:
+    """The same tasks never trade a repository and its commit for a folder, nor either of those for an upload."""
+    return 2 if git.is_url(source) else int(can_sync(source))
+
+
+def _awaiting_files(dataset: Dataset, found: FoundTask, checksum: str, before: Task | None) -> Task | None:
+    """A task known from imported results alone gets these files, unless its content is known to differ."""
+    rows = list(dataset.tasks.filter(name=found.spec.name, digest="").order_by("pk"))
+    same = [row for row in rows if row.checksum and row.checksum in (checksum, found.digest)]
+    may_be_same = [row for row in rows if not (checksum and row.checksum)] if before and not before.digest else []
+    return next(iter(same + may_be_same), None)
 
 
 def _task_row(dataset: Dataset, found: FoundTask, before: Task | None) -> Task:
     spec = found.spec
     task = dataset.tasks.filter(name=spec.name, digest=found.digest).first()
+    checksum = (task and task.checksum) or harbor_checksum(found.folder)
     if task is None:
-        # A task known from imported results alone gets its files, so that those results can be re-run.
-        task = before if before and not before.digest else Task(dataset=dataset, name=spec.name)
+        task = _awaiting_files(dataset, found, checksum, before) or Task(dataset=dataset, name=spec.name)
         for label in LABELS:
             setattr(task, label, getattr(spec, label) or getattr(before or task, label))
-    task.digest = found.digest
+    task.digest, task.folder = found.digest, found.folder.name
+    task.checksum = checksum or task.checksum
     task.spec = spec.model_dump()
     task.refusal = f"It needs {', '.join(spec.unsupported)}, which Evalsite cannot provide." if spec.unsupported else ""
     task.cpus = spec.environment.cpus or 0

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 from django.db import transaction
 from django.db.models import Count, Q, QuerySet
 
+from trials import activity
 from trials.errors import InputError
 from trials.formats import label_sheet
 from trials.formats.label_sheet import LABELS
 from trials.formats.spelling import folded
-from trials.models import Dataset, Task
+from trials.models import Dataset, DatasetVersion, Task
 
 Named = TypeVar("Named")
 
@@ -77,14 +78,15 @@ def from_sheet(dataset: Dataset, data: bytes, name: str) -> Labelled:
         raise InputError(
             f"{name} has no task of {dataset}. It has {_some(list(sheet.rows))}; the dataset has {_some(list(tasks))}."
         )
-    labelled = _apply([(rows, sheet.rows[task]) for task, rows in matched.items()])
+    labelled = _apply(dataset, [(rows, sheet.rows[task]) for task, rows in matched.items()], name)
     return Labelled(labelled, len(tasks), [task for task in sheet.rows if task not in matched], sheet.ignored_columns)
 
 
-def copy(dataset: Dataset, lender: Dataset) -> Labelled:
+def copy(dataset: Dataset, lender: Dataset, version: DatasetVersion | None = None) -> Labelled:
     """Fill in the labels that tasks lack, from the lender's tasks of the same names."""
     tasks = _by_name(dataset)
-    matched = matching(tasks, {task.name: task for task in lender.current_version.tasks.defer("spec")})
+    version = version or lender.current_version
+    matched = matching(tasks, {task.name: task for task in version.tasks.defer("spec")})
     if not matched:
         raise InputError(f"{dataset} and {lender} have no task name in common.")
     changes = [
@@ -92,7 +94,7 @@ def copy(dataset: Dataset, lender: Dataset) -> Labelled:
         for name, source in matched.items()
         for task in tasks[name]
     ]
-    return Labelled(_apply(changes), len(tasks))
+    return Labelled(_apply(dataset, changes, str(version)), len(tasks))
 
 
 def unlabelled(dataset: Dataset) -> QuerySet[Task]:
@@ -142,10 +144,13 @@ def unify(dataset: Dataset, newcomers: Collection[int] = ()) -> None:
 
 
 @transaction.atomic
-def _apply(changes: list[tuple[list[Task], dict[str, Any]]]) -> int:
-    labelled = set()
+def _apply(dataset: Dataset, changes: list[tuple[list[Task], dict[str, Any]]], source: str) -> int:
+    labelled: dict[int, str] = {}
     for tasks, labels in changes:
         if given := {label: value for label, value in labels.items() if value}:
             Task.objects.filter(pk__in=[task.pk for task in tasks]).update(**given)
-            labelled.add(tasks[0].name)
-    return len(labelled)
+            labelled |= {task.pk: task.name for task in tasks}
+    if count := len(set(labelled.values())):
+        unify(dataset, labelled)
+        activity.record("labelled", dataset, f"{count:,} of its tasks, from {source}")
+    return count

@@ -12,15 +12,28 @@ from datetime import datetime
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from trials import activity, catalog, locks, planning, scheduling, service_health
+from trials import activity, catalog, locks, mending, planning, scheduling, service_health
 from trials.errors import InputError
 from trials.events import outbox
 from trials.formats.task import TaskSpec
 from trials.limits import limits_for
-from trials.models import Attempt, Installation, Job, Lane, RegradedAttempt, Task, Trial, VerifierResult, Void, Worker
+from trials.models import (
+    Attempt,
+    Entry,
+    Installation,
+    Job,
+    Lane,
+    RegradedAttempt,
+    Task,
+    Trial,
+    VerifierResult,
+    Void,
+    Worker,
+)
 from trials.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Phase, Reason
 from trials.records import Verdict
 from trials.waking import wake_workers
@@ -28,6 +41,7 @@ from trials.waking import wake_workers
 _USAGE = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 _VERDICT = ("outcome", "reason", "phase", "suspect", "reward", "finished_at")
 _NO_VERDICT: dict[str, Any] = {"reason": "", "phase": "", "suspect": "", "reward": None, "finished_at": None}
+_FROM_THE_AGENT_ON = (Phase.AGENT, Phase.VERIFIER)
 _FRONT_OF_THE_QUEUE = -1
 _IDS_PER_QUERY = 5_000
 _IDS_NAMED = 10
@@ -61,7 +75,7 @@ def _start_attempt(choice: scheduling.Choice, worker: Worker) -> Attempt:
     if lane.held_since:
         service_health.schedule_probe(lane, now)
         lane.save(update_fields=["next_probe_at"])
-    trial.job = job
+    trial.job, entry = job, trial.own_entry
     trial.attempt_count += 1
     Trial.objects.filter(pk=trial.pk).update(
         outcome=Outcome.RUNNING,
@@ -76,15 +90,15 @@ def _start_attempt(choice: scheduling.Choice, worker: Worker) -> Attempt:
         worker=worker,
         outcome=Outcome.RUNNING,
         started_at=now,
-        cost_usd=0 if catalog.is_free(trial.entry.agent) else None,
+        cost_usd=0 if catalog.is_free(entry.agent) else None,
         config={
-            "agent": trial.entry.agent,
-            "model": trial.entry.model,
-            "options": trial.entry.options,
+            "agent": entry.agent,
+            "model": entry.model,
+            "options": entry.options,
             "variables": job.variables,
-            **catalog.recorded(trial.entry.agent, trial.entry.model, trial.entry.options),
+            **catalog.recorded(entry.agent, entry.model, entry.options),
             "task_digest": trial.task.digest,
-            "limits": asdict(limits_for(TaskSpec.model_validate(trial.task.spec), job.overrides)),
+            "limits": asdict(limits_for(TaskSpec.model_validate(trial.task.spec), job.overrides | entry.overrides)),
         },
     )
 
@@ -99,11 +113,16 @@ def finish(attempt_id: int, verdict: Verdict, free_retry: bool = False, **column
         if attempt.outcome != Outcome.RUNNING:
             return False
         trial, now = attempt.trial, timezone.now()
+        if attempt.cancel_requested and verdict.reason is Reason.WORKER_LOST:
+            verdict = Verdict(phase=verdict.phase, cancelled=True)
+        may_retry = not attempt.cancel_requested and (free_retry or trial.retries_used < trial.job.retries)
+        retried = may_retry and verdict.outcome is Outcome.ERROR and RULES[verdict.reason].retried
+        columns["interrupted"] = retried and verdict.reason is Reason.WORKER_LOST
         _write_verdict(attempt, verdict, now, columns)
 
-        retried = attempt.outcome == Outcome.ERROR and RULES[verdict.reason].retried and not attempt.cancel_requested
-        _follow(trial, attempt)
-        if retried and (free_retry or trial.retries_used < trial.job.retries):
+        trial.agent_started |= _agent_started(attempt)
+        _follow(trial, (verdict.cancelled and _errors_of(trial).first()) or attempt)
+        if retried:
             _assign(trial, {**_NO_VERDICT, "outcome": Outcome.PENDING})
             if not free_retry:
                 trial.not_before = now + service_health.backoff(trial.retries_used)
@@ -125,8 +144,6 @@ def finish_cancelled(attempt_id: int, **columns: Any) -> bool:
 
 def lose(attempt: Attempt, evidence: str, free_retry: bool = False) -> bool:
     """End an attempt that no worker is running any more."""
-    if attempt.cancel_requested:
-        return finish_cancelled(attempt.pk)
     phase = Phase(attempt.phases[-1]["phase"]) if attempt.phases else Phase.ENVIRONMENT
     return finish(attempt.pk, Verdict(Reason.WORKER_LOST, phase, evidence), free_retry)
 
@@ -134,6 +151,8 @@ def lose(attempt: Attempt, evidence: str, free_retry: bool = False) -> bool:
 def _write_verdict(attempt: Attempt, verdict: Verdict, now: datetime, columns: dict[str, Any]) -> None:
     _assign(attempt, columns)
     attempt.outcome, attempt.reason, attempt.phase = verdict.outcome, verdict.reason, verdict.phase or ""
+    if verdict.cancelled and not attempt.phase and attempt.phases:
+        attempt.phase = attempt.phases[-1]["phase"]
     attempt.reward, attempt.evidence, attempt.finished_at = verdict.reward, verdict.evidence, now
     attempt.suspect = verdict.suspect if verdict.outcome is Outcome.FAILED else ""
     for phase in attempt.phases:
@@ -142,8 +161,17 @@ def _write_verdict(attempt: Attempt, verdict: Verdict, now: datetime, columns: d
     VerifierResult.objects.bulk_create(VerifierResult(attempt=attempt, **asdict(grade)) for grade in verdict.grades)
 
 
+def _agent_started(attempt: Attempt) -> bool:
+    phases = {attempt.phase, *(phase["phase"] for phase in attempt.phases)}
+    return attempt.outcome in JUDGED or not phases.isdisjoint(_FROM_THE_AGENT_ON)
+
+
+def _errors_of(trial: Trial | OuterRef) -> QuerySet[Attempt]:
+    """The latest first. A cancelled trial goes back to that one, or a cancel could take an error out of the score."""
+    return Attempt.objects.filter(trial=trial, outcome=Outcome.ERROR, interrupted=False).order_by("-number")
+
+
 def _follow(trial: Trial, attempt: Attempt) -> None:
-    """A trial's verdict is its latest attempt's."""
     _assign(trial, {column: getattr(attempt, column) for column in _VERDICT})
     if attempt.started_at and attempt.finished_at:
         trial.seconds = (attempt.finished_at - attempt.started_at).total_seconds()
@@ -157,7 +185,7 @@ def _save_with_usage(trial: Trial, attempt: Attempt) -> None:
         _assign(trial, trial.attempts.aggregate(**{column: Sum(column) for column in _USAGE}))
     job_cost = {} if trial.cost_usd is None else {"cost_usd": (trial.job.cost_usd or 0) + trial.cost_usd - cost_before}
     trial.revision = next_revision(trial.job_id, **job_cost)
-    trial.save(update_fields=[*_VERDICT, *_USAGE, "seconds", "revision", "not_before", "retries_used"])
+    trial.save(update_fields=[*_VERDICT, *_USAGE, "agent_started", "seconds", "revision", "not_before", "retries_used"])
 
 
 def _assign(row: Trial | Attempt, columns: dict[str, Any]) -> None:
@@ -173,6 +201,7 @@ class Requeued:
     count: int = 0
     job_ids: set[int] = field(default_factory=set)
     skipped: Counter[str] = field(default_factory=Counter)  # why: how many
+    notes: list[str] = field(default_factory=list)  # on tasks that have changed since the job's launch
 
 
 def rerun(trials: QuerySet[Trial], reserved: bool = False) -> Requeued:
@@ -181,24 +210,56 @@ def rerun(trials: QuerySet[Trial], reserved: bool = False) -> Requeued:
     with locked():
         if judged := trials.filter(outcome__in=JUDGED).count():
             result.skipped["Judged trials cannot be re-run."] = judged
-        groups: dict[tuple[int, int], dict[int, list[int]]] = {}
-        errors = trials.filter(outcome=Outcome.ERROR).order_by().values_list("pk", "job", "entry", "task").distinct()
-        for trial_id, job_id, entry_id, task_id in errors:
-            groups.setdefault((job_id, entry_id), {}).setdefault(task_id, []).append(trial_id)
-        for (job_id, entry_id), by_task in groups.items():
-            _rerun_lane(Lane.objects.get(job=job_id, entry=entry_id), by_task, result)
+        errors = trials.filter(outcome=Outcome.ERROR).order_by()
+        # Read before any trial moves to a mended task, because the selection may name the old one.
+        rows = list(errors.values_list("pk", "job", "entry", Coalesce("merged_from", "entry"), "task").distinct())
+        moved = _take_mended_tasks(errors, result.notes)
+        groups: dict[tuple[int, int, int], dict[int, list[int]]] = {}
+        for trial_id, job_id, entry_id, own_entry_id, task_id in rows:
+            by_task = groups.setdefault((job_id, entry_id, own_entry_id), {})
+            by_task.setdefault(moved.get((job_id, task_id), task_id), []).append(trial_id)
+        for (job_id, entry_id, own_entry_id), by_task in groups.items():
+            lane = Lane.objects.get(job=job_id, entry=entry_id)
+            _rerun_lane(lane, Entry.objects.get(pk=own_entry_id), by_task, result)
         for job_id in result.job_ids:
-            Job.objects.filter(pk=job_id).update(
-                finished_at=None, cancelled_at=None, **({"reserved": True} if reserved else {})
-            )
+            _run_on(job_id, reserved)
             outbox.job_event("job.resumed", job_id)
             _settle(job_id)
     wake_workers()
     return result
 
 
-def _rerun_lane(lane: Lane, by_task: dict[int, list[int]], result: Requeued) -> None:
-    entry, ready = lane.entry, []
+def _take_mended_tasks(errors: QuerySet[Trial], notes: list[str]) -> dict[tuple[int, int], int]:
+    """Move the jobs to the newer content of the tasks that caused these errors. Returns (job, old task): new task."""
+    moved = {}
+    mendable = errors.filter(reason__in=mending.MENDABLE, job__imported_as="")
+    for job_id, task_id in list(mendable.values_list("job", "task").distinct()):
+        old = Task.objects.get(pk=task_id)
+        if not (new := mending.newer_content(old)):
+            continue
+        job, version = Job.objects.get(pk=job_id), new.dataset.current_version
+        if obstacle := mending.obstacle(job, old, new):
+            notes.append(f"{old} has changed in {version}, but runs with its old files. {obstacle}")
+            continue
+        job.trials.filter(task=old).update(task=new, revision=next_revision(job_id))
+        mending.follow_in_job(job, old, new)
+        for trial in {trial.entry_id: trial for trial in job.trials.filter(task=new)}.values():
+            _add_needs(job.lanes.get(entry=trial.entry_id), trial.own_entry, [new])
+        activity.record("changed", job, f"it runs {old} as it is in {version}")
+        notes.append(f"{old} runs with its changed files, from {version}.")
+        moved[job_id, task_id] = new.pk
+    return moved
+
+
+def _add_needs(lane: Lane, entry: Entry, tasks: list[Task]) -> None:
+    needs = planning.entry_needs(entry.agent, entry.model, entry.options, tasks, lane.job.variables)
+    lane.needs += [need for need in needs if need not in lane.needs]
+    lane.save(update_fields=["needs"])
+
+
+def _rerun_lane(lane: Lane, entry: Entry, by_task: dict[int, list[int]], result: Requeued) -> None:
+    """`entry` is what these trials run, which is not the lane's if it was merged into that one."""
+    ready = []
     for task in Task.objects.in_bulk(by_task).values():
         if why := planning.refusal(task) or catalog.refusal(entry.agent, entry.model, entry.options):
             result.skipped[why] += len(by_task[task.pk])
@@ -211,8 +272,7 @@ def _rerun_lane(lane: Lane, by_task: dict[int, list[int]], result: Requeued) -> 
         batch = Trial.objects.filter(pk__in=ids[start : start + _IDS_PER_QUERY])
         _queue(batch, lane.job_id, position=_FRONT_OF_THE_QUEUE)
     if lane.job.imported_as:
-        lane.needs = planning.entry_needs(entry.agent, entry.model, entry.options, ready, lane.job.variables)
-        lane.save()
+        _add_needs(lane, entry, ready)
     _reopen(Lane.objects.filter(pk=lane.pk))
     activity.record("re-ran", lane.job, f"{len(ids):,} of the trials of {entry}: {_some(ids)}")
     result.count += len(ids)
@@ -220,7 +280,8 @@ def _rerun_lane(lane: Lane, by_task: dict[int, list[int]], result: Requeued) -> 
 
 
 def _some(ids: list[int]) -> str:
-    return ", ".join(map(str, sorted(ids)[:_IDS_NAMED])) + ", …" * (len(ids) > _IDS_NAMED)
+    named = ", ".join(map(str, sorted(ids)[:_IDS_NAMED]))
+    return f"{named}, …" if len(ids) > _IDS_NAMED else named
 
 
 def void(trial: Trial, why: str, by: str) -> None:
@@ -255,10 +316,9 @@ def cancel_trial(trial: Trial) -> None:
 
 def _cancel(trials: QuerySet[Trial], job_id: int) -> None:
     pending, revision = trials.filter(outcome=Outcome.PENDING), next_revision(job_id)
-    # One that waits for a retry goes back to its error: cancelled, it would leave the score's denominator.
-    latest = Attempt.objects.filter(trial=OuterRef("pk")).order_by("-number")
-    pending.filter(attempt_count__gt=0).update(
-        revision=revision, **{column: Subquery(latest.values(column)[:1]) for column in _VERDICT}
+    errors = _errors_of(OuterRef("pk"))
+    pending.filter(Exists(errors)).update(
+        revision=revision, **{column: Subquery(errors.values(column)[:1]) for column in _VERDICT}
     )
     pending.update(outcome=Outcome.CANCELLED, finished_at=timezone.now(), revision=revision)
     running = Attempt.objects.filter(outcome=Outcome.RUNNING, trial__in=trials.filter(outcome=Outcome.RUNNING))
@@ -268,8 +328,8 @@ def _cancel(trials: QuerySet[Trial], job_id: int) -> None:
     _settle(job_id)
 
 
-def _queue(trials: QuerySet[Trial], job_id: int, **columns: Any) -> None:
-    trials.update(
+def _queue(trials: QuerySet[Trial], job_id: int, **columns: Any) -> int:
+    return trials.update(
         outcome=Outcome.PENDING,
         retries_used=0,
         not_before=None,
@@ -305,37 +365,110 @@ def pause(job: Job, because: str) -> None:
             outbox.job_event("job.paused", job.pk)
 
 
+def set_limits(
+    job: Job, concurrency: int | None = None, max_cost_usd: float | None = None, no_cost_cap: bool = False
+) -> None:
+    """Change how many trials run at once, and the cost cap. What is not given stays, and nothing is queued."""
+    with locked():
+        _write_limits(job, concurrency, max_cost_usd, no_cost_cap)
+        activity.record("changed", job, _limits_in_words(job))
+        outbox.job_event("job.resumed", job.pk)
+        _settle(job.pk)
+    wake_workers()
+
+
+@dataclass(frozen=True)
+class Resumed:
+    cancelled: int  # trials that were queued again
+    refused: int  # likewise, after the model service had refused the key or the account
+    left_cancelled: int
+
+    @property
+    def lines(self) -> list[str]:
+        counts = {
+            "Cancelled trials that run again": self.cancelled,
+            "Refused trials that run again": self.refused,
+            "Trials that stay cancelled": self.left_cancelled,
+        }
+        return [f"{words}: {count:,}." for words, count in counts.items() if count]
+
+
+def resumes_cancelled(job: Job) -> bool:
+    """Whether a resume takes up the cancelled trials unless it is told. Ending a pause must not undo a cancel."""
+    return bool(job.cancelled_at or job.finished_at)
+
+
+def resumable(job: Job) -> tuple[QuerySet[Trial], QuerySet[Trial]]:
+    """The cancelled trials that a resume can queue again, and the refused ones that paused their entry."""
+    cancelled = job.trials.filter(outcome=Outcome.CANCELLED)
+    paused = job.lanes.exclude(paused_because="").values("entry")
+    refused = job.trials.filter(outcome=Outcome.ERROR, reason=Reason.PROVIDER_REFUSED, entry__in=paused)
+    if job.imported_as:  # of its trials, only those that were re-run here are sure to be able to run
+        return cancelled.none(), refused.exclude(queued_at=None)
+    return cancelled, refused
+
+
 def resume(
     job: Job,
     concurrency: int | None = None,
     max_cost_usd: float | None = None,
     as_locked: bool = False,
     reserved: bool = False,
-) -> None:
-    """Go on with all that has no verdict yet, cancelled trials too. Errors stay: `rerun` is for them."""
-    if concurrency is not None:
-        planning.check_count("Concurrency", concurrency, 1, planning.MAX_CONCURRENCY)
-    planning.check_cost_cap(max_cost_usd)
+    no_cost_cap: bool = False,
+    cancelled: bool | None = None,
+) -> Resumed:
+    """Go on with all that waits, and with the cancelled trials if `cancelled`. Other errors than refusals stay."""
     if job.imported_as and job.finished_at:
         raise InputError(f"{job} was imported, so it cannot be resumed. Its errors may be re-run.")
     if not as_locked and (differences := locks.differences(job)):
         raise LockChanged(job, differences)
     with locked():
-        job.refresh_from_db()
-        job.concurrency, job.max_cost_usd = concurrency or job.concurrency, max_cost_usd or job.max_cost_usd
-        if _at_cost_cap(job) and job.trials.filter(outcome__in=[Outcome.PENDING, Outcome.CANCELLED]).exists():
+        _write_limits(job, concurrency, max_cost_usd, no_cost_cap)
+        stopped, refused = resumable(job)
+        wanted = resumes_cancelled(job) if cancelled is None else cancelled
+        result = Resumed(
+            cancelled=_queue(stopped, job.pk) if wanted else 0,
+            refused=_queue(refused, job.pk, position=_FRONT_OF_THE_QUEUE),
+            left_cancelled=stopped.count(),
+        )
+        if _at_cost_cap(job) and job.trials.filter(outcome=Outcome.PENDING).exists():
             raise InputError(f"{job} has spent ${job.cost_usd:.2f} of its ${job.max_cost_usd:.2f} cap. Raise the cap.")
-        job.paused_because, job.cancelled_at = "", None
-        job.reserved |= reserved
-        job.save()
-        if (cancelled := job.trials.filter(outcome=Outcome.CANCELLED)).exists() and not job.imported_as:
-            _queue(cancelled, job.pk)
-            Job.objects.filter(pk=job.pk).update(finished_at=None)
+        row = Job.objects.filter(pk=job.pk)
+        row.update(paused_because="")
+        if wanted:
+            row.update(cancelled_at=None, ends_cancelled=False)
+        if job.trials.filter(outcome__in=UNFINISHED).exists():
+            _run_on(job.pk, reserved)
         _reopen(job.lanes.all())
-        cap = f", cost cap ${job.max_cost_usd:.2f}" if job.max_cost_usd else ""
-        activity.record("resumed", job, f"{job.concurrency} at once{cap}")
+        activity.record("resumed", job, " ".join([f"{_limits_in_words(job)}.", *result.lines]))
         outbox.job_event("job.resumed", job.pk)
+        job.refresh_from_db()
     wake_workers()
+    return result
+
+
+def _write_limits(job: Job, concurrency: int | None, max_cost_usd: float | None, no_cost_cap: bool) -> None:
+    if concurrency is not None:
+        planning.check_count("Concurrency", concurrency, 1, planning.MAX_CONCURRENCY)
+    planning.check_cost_cap(max_cost_usd)
+    if no_cost_cap and max_cost_usd is not None:
+        raise InputError("Give a new cost cap, or remove the cap, but not both.")
+    job.refresh_from_db()
+    job.concurrency = concurrency or job.concurrency
+    job.max_cost_usd = None if no_cost_cap else max_cost_usd or job.max_cost_usd
+    job.save(update_fields=["concurrency", "max_cost_usd"])
+
+
+def _limits_in_words(job: Job) -> str:
+    cap = f"cost cap ${job.max_cost_usd:.2f}" if job.max_cost_usd else "no cost cap"
+    return f"{job.concurrency} at once, {cap}"
+
+
+def _run_on(job_id: int, reserved: bool) -> None:
+    """For a job that has trials to run again. If it was cancelled, it can be paused or cancelled anew meanwhile."""
+    job = Job.objects.filter(pk=job_id)
+    job.exclude(cancelled_at=None).update(cancelled_at=None, ends_cancelled=True)
+    job.update(finished_at=None, **({"reserved": True} if reserved else {}))
 
 
 def next_revision(job_id: int, **columns: Any) -> int:
@@ -351,7 +484,10 @@ def _reopen(lanes: QuerySet[Lane]) -> None:
 def _settle(job_id: int) -> None:
     job = Job.objects.defer("lock").get(pk=job_id)
     if not job.trials.filter(outcome__in=UNFINISHED).exists():
-        if Job.objects.filter(pk=job_id, finished_at=None).update(finished_at=timezone.now(), paused_because=""):
+        row, now = Job.objects.filter(pk=job_id, finished_at=None), timezone.now()
+        if job.ends_cancelled and job.trials.filter(outcome=Outcome.CANCELLED).exists():
+            row.update(cancelled_at=now)
+        if row.update(finished_at=now, paused_because="", ends_cancelled=False):
             outbox.job_event("job.finished", job_id)
     elif _at_cost_cap(job):
         with activity.acting(None):  # no person's doing

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from trials.errors import InputError
+from trials.formats.spelling import folded
 from trials.models import Task
 
 KINDS = ("category", "difficulty", "suite", "tag")
@@ -36,7 +37,7 @@ def _meant(text: str, known: set[tuple[str, str]]) -> set[tuple[str, str]]:
     if kind not in ("", *KINDS):
         raise InputError(f"{text!r} names no kind of label. The kinds are {', '.join(KINDS)}.")
     of_that_kind = sorted(label for label in known if kind in ("", label[0]))
-    if meant := {label for label in of_that_kind if label[1].casefold() == value}:
+    if meant := {label for label in of_that_kind if folded(label[1]) == folded(value)}:
         return meant
     examples = ", ".join("=".join(label) for label in of_that_kind[:_VALUES_SHOWN]) or "none"
     raise InputError(f"No task has the label {text!r}. Labels include: {examples}.")

@@ -3,6 +3,7 @@
 import difflib
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 
 from trials import task_files
 from trials.models import DatasetVersion, Task
@@ -10,6 +11,7 @@ from trials.models import DatasetVersion, Task
 # Comparing lines takes quadratic time at worst.
 MAX_COMPARED_LINES = 3_000
 MAX_COMPARED_FILES = 50
+_KINDS = ("added", "changed", "removed", "unreadable")
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,11 @@ class TaskChange:
     old: Task | None
     new: Task | None
     name: str
+    cause: str = ""  # why the newer version could not read it
 
     @property
     def change(self) -> str:
-        return _change(self.old, self.new)
+        return "unreadable" if self.cause else _change(self.old, self.new)
 
     @cached_property
     def files(self) -> list[FileChange]:
@@ -44,12 +47,18 @@ def _change(old: object, new: object) -> str:
 def between(old: DatasetVersion, new: DatasetVersion) -> list[TaskChange]:
     before, after = ({task.name: task for task in version.tasks.defer("spec")} for version in (old, new))
     names = [name for name in sorted(before.keys() | after.keys()) if before.get(name) != after.get(name)]
-    return [TaskChange(before.get(name), after.get(name), name) for name in names]
+    causes = {PurePath(problem["task"]).name: f"{problem['file']} {problem['cause']}" for problem in new.problems}
+    lost = {name: causes.get(_folder_name(task), "") for name, task in before.items() if name not in after}
+    return [TaskChange(before.get(name), after.get(name), name, lost.get(name, "")) for name in names]
+
+
+def _folder_name(task: Task) -> str:
+    return task.folder or task.name.rpartition("/")[2]
 
 
 def summary(changes: list[TaskChange]) -> str:
     kinds = [change.change for change in changes]
-    return ", ".join(f"{kinds.count(kind):,} {kind}" for kind in ("added", "changed", "removed") if kind in kinds)
+    return ", ".join(f"{kinds.count(kind):,} {kind}" for kind in _KINDS if kind in kinds)
 
 
 def diff(old: Task, new: Task, file: FileChange) -> list[str]:

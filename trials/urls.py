@@ -28,6 +28,7 @@ urlpatterns = [
     path("jobs/<int:pk>/", jobs.job, name="job"),
     path("jobs/<int:pk>/pause/", jobs.pause, name="job-pause"),
     path("jobs/<int:pk>/resume/", jobs.resume, name="job-resume"),
+    path("jobs/<int:pk>/limits/", jobs.limits, name="job-limits"),
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
     path("jobs/<int:pk>/first-failure/", jobs.first_failure, name="job-first-failure"),
     path("search/", search.search, name="search"),

@@ -32,7 +32,11 @@ _REPORT_COLUMNS = 120
 
 class Resume(Request):
     concurrency: int | None = None
-    max_cost_usd: float | None = None
+    max_cost_usd: float | None = Field(default=None, description="A new cost cap. Null keeps the one it has.")
+    no_cost_cap: bool = Field(default=False, description="Remove the cost cap.")
+    cancelled: bool | None = Field(
+        default=None, description="Run the cancelled trials too. By default only if the job was cancelled or has ended."
+    )
     as_locked: bool = Field(
         default=False, description="If tasks have changed since, run the files that the job locked."
     )
@@ -128,7 +132,10 @@ def pause_job(request: HttpRequest, job_id: Id) -> Job:
 
 @calls.post("jobs/{int:job_id}/resume", response=JobDetail, url_name="job-resume")
 def resume_job(request: HttpRequest, job_id: Id, changes: Resume | None = None) -> Job:
-    """Go on with a paused or cancelled job, or change a running job's concurrency or cost cap."""
+    """Go on with a paused or cancelled job, or change a running job's concurrency or cost cap.
+
+    Trials that paused their entry because the model service refused them run again.
+    """
     lifecycle.resume(_job(job_id), **(changes or Resume()).model_dump())
     return _job(job_id)
 

@@ -64,8 +64,11 @@ class JobOut(Schema):
     name: str
     state: Literal["running", "paused", "finished", "cancelled", "unfinished"]
     counts: dict[Outcome, int] = Field(description="Trials by outcome. `error` means that it could not be judged.")
+    missing_trials: int = Field(description="That an imported job planned and its files lack. It is then `unfinished`.")
     cost_usd: float | None
+    cost_is_lower_bound: bool = Field(description="Some trials have no known cost, and are not in `cost_usd`.")
     launched_by: str
+    undated: bool = Field(description="It was imported from files with no dates, so these are the import's.")
     created_at: datetime
     finished_at: datetime | None = Field(description="Null while any trial is pending or running.")
     page: str = Field(validation_alias="get_absolute_url", description="The path of its page on this server.")
@@ -103,6 +106,7 @@ class Launched(Schema):
 class Requeued(Schema):
     count: int
     skipped: dict[str, int] = Field(description="Why trials were not re-run, and how many.")
+    notes: list[str] = Field(description="Which files the tasks run with that have changed since the launch.")
 
 
 class ResultOut(Schema):
@@ -128,6 +132,7 @@ class TrialOut(ResultOut):
     options: dict[str, Any] = Field(validation_alias="entry.options")
     repeat: int
     attempt_count: int
+    agent_started: bool = Field(description="If so, a cancelled trial counts in the score as an error does.")
     page: str = Field(validation_alias="get_absolute_url")
 
 

@@ -6,16 +6,29 @@ import { reportConnection } from "./connection.js";
 const INTERVAL_MS = 1000;
 const PATIENCE_MS = 20_000;
 const KEPT_ATTRIBUTES = new Set(["open"]);
+const LEAVING_MS = 120_000;
 
 export function keepCurrent(main) {
+  // While a form is on its way, the page is not asked for: the form may delete it, and the reload that answers a
+  // missing page would cut off the way to the next one.
+  let quietUntil = 0;
+  let request = new AbortController();
+  addEventListener("submit", (event) => {
+    if (event.defaultPrevented || event.target.method !== "post") return;
+    quietUntil = performance.now() + LEAVING_MS;
+    request.abort();
+  });
+  addEventListener("pageshow", () => (quietUntil = 0));
+
   async function poll() {
     const started = performance.now();
-    if (!document.hidden) {
+    if (!document.hidden && started >= quietUntil) {
+      request = new AbortController();
       try {
-        await refresh(main);
+        await refresh(main, request.signal);
         reportConnection("page", true);
       } catch {
-        reportConnection("page", false);
+        if (!request.signal.aborted) reportConnection("page", false);
       }
     }
     // A slow page asks less often, so that watching it never takes the server's time from the trials.
@@ -24,9 +37,10 @@ export function keepCurrent(main) {
   setTimeout(poll, INTERVAL_MS);
 }
 
-async function refresh(main) {
+async function refresh(main, leaving) {
   const headers = { "X-Live-Stamp": main.dataset.live };
-  const response = await fetch(location.href, { headers, cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
+  const signal = AbortSignal.any([leaving, AbortSignal.timeout(PATIENCE_MS)]);
+  const response = await fetch(location.href, { headers, cache: "no-store", signal });
   if (response.status === 204) return;
   if (response.redirected || response.status === 404) return location.reload();
   if (!response.ok) throw new Error(response.statusText);

@@ -31,6 +31,11 @@ document.addEventListener("change", ({ target }) => {
   }
 });
 
+// After Back, a browser shows the choice that led away from the page, above figures that are not for it.
+addEventListener("pageshow", () => {
+  for (const form of document.querySelectorAll("form[data-autosubmit]")) form.reset();
+});
+
 // data-key="j ArrowRight" on a link or a field: those keys follow the link, or go to the field.
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") closeMenus();

@@ -23,7 +23,7 @@ def test_the_grid_has_a_cell_for_each_trial_and_narrows_to_tasks(user_client):
     page = user_client.get(job.get_absolute_url())
     kinds = {"passed": 9, "failed": 1, "error": 2, "failed suspect": 1, "pending": 1, "cancelled": 2}
     assert {kind: page.text.count(f'class="cell {kind}"') for kind in kinds} == kinds
-    assert "15 of 16" in words(page)
+    assert "13 of 16" in words(page)
     for query, tasks in {"show=error": ["t2"], "show=mixed": ["t1"], "show=suspect": ["t3"], "q=T0": ["t0"]}.items():
         grid = user_client.get(f"{job.get_absolute_url()}?{query}").context["grid"]
         assert [name for _, name in grid.page] == tasks

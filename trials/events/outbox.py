@@ -95,6 +95,7 @@ def _job_data(job_id: int) -> Data:
         for lane in job.lanes.select_related("entry")
     ]
     figures = {"trials": sum(counts.values(), Counter()), "entries": entries, "cost_usd": job.cost_usd}
+    figures["cost_is_lower_bound"] = job.cost_is_lower_bound
     return {"job": _named(job) | {"state": job.state, "paused_because": job.paused_because} | figures}
 
 
@@ -110,6 +111,7 @@ def _trial_data(trial_id: int) -> Data:
         "model": trial.entry.model,
         "repeat": trial.repeat,
         "attempts": trial.attempt_count,
+        "agent_started": trial.agent_started,
     }
     return {"job": _named(trial.job), "trial": about | {column: getattr(trial, column) for column in _TRIAL_COLUMNS}}
 

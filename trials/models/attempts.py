@@ -15,7 +15,10 @@ class Attempt(Result):
     number = models.PositiveIntegerField()  # from 1
     worker = models.ForeignKey(Worker, models.SET_NULL, null=True, related_name="attempts")
     cancel_requested = models.BooleanField(default=False)
+    interrupted = models.BooleanField(default=False)  # its worker stopped, and its trial went back into the queue
     import_key = models.CharField(max_length=300, blank=True, db_index=True)
+    # For an imported regrade: the tool's id of the trial that it graded again.
+    regrade_of = models.CharField(max_length=300, blank=True, db_index=True)
 
     evidence = models.TextField(blank=True)
     phases = models.JSONField(default=list)

@@ -29,7 +29,8 @@ class Task(models.Model):
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="tasks")
     name = models.CharField(max_length=300)
     digest = models.CharField(max_length=64, blank=True, db_index=True)  # empty: known from imported results only
-    folder = models.TextField(blank=True)  # within its source, to know the task again when its name cannot be read
+    checksum = models.CharField(max_length=100, blank=True)  # by which imported results name its content
+    folder = models.TextField(blank=True)  # its folder's name, to know the task again when it cannot be read
 
     category = models.CharField(max_length=200, blank=True)
     difficulty = models.CharField(max_length=200, blank=True)
@@ -44,7 +45,9 @@ class Task(models.Model):
 
     class Meta:
         ordering = ["name"]
-        constraints = [models.UniqueConstraint(fields=["dataset", "name", "digest"], name="one_row_per_content")]
+        constraints = [
+            models.UniqueConstraint(fields=["dataset", "name", "digest", "checksum"], name="one_row_per_content")
+        ]
 
     def __str__(self) -> str:
         return self.name

@@ -8,7 +8,11 @@ from trials.errors import InputError
 from trials.models.datasets import DatasetVersion, Task
 from trials.models.entries import Entry
 from trials.models.results import Result
-from trials.outcomes import JUDGED
+from trials.outcomes import JUDGED, Outcome
+
+# The trials that count as not passed although no test failed them, and all the trials in a score's denominator.
+UNJUDGED = models.Q(outcome=Outcome.ERROR) | models.Q(outcome=Outcome.CANCELLED, agent_started=True)
+COUNTED = models.Q(outcome__in=JUDGED) | UNJUDGED
 
 
 class Job(models.Model):
@@ -91,6 +95,8 @@ class Lane(models.Model):
     job = models.ForeignKey(Job, models.CASCADE, related_name="lanes")
     entry = models.ForeignKey(Entry, models.PROTECT, related_name="lanes")
     needs = models.JSONField(default=list)  # lists of variable names; a worker must have one of each list
+    missing_trials = models.PositiveIntegerField(default=0)  # this entry's share of the job's
+    pinned = models.BooleanField(default=True)  # False until an attempt has noted the code and files that it runs with
 
     failures = models.PositiveIntegerField(default=0)  # server errors in a row
     held_since = models.DateTimeField(null=True)
@@ -107,11 +113,16 @@ class Lane(models.Model):
 
 
 class Trial(Result):
-    """One sample. It repeats its latest attempt's verdict, and adds up the tokens and cost of all its attempts."""
+    """One sample. It repeats its latest attempt's verdict, and adds up the tokens and cost of all its attempts.
+
+    If that attempt was cancelled and an earlier one ended in an error, it repeats the error.
+    """
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="trials", db_index=False)
     task = models.ForeignKey(Task, models.PROTECT, related_name="trials")
     entry = models.ForeignKey(Entry, models.PROTECT, related_name="trials")
+    # Its own entry, if that was merged into `entry`.
+    merged_from = models.ForeignKey(Entry, models.PROTECT, null=True, related_name="merged_trials", db_index=False)
     repeat = models.PositiveIntegerField()  # from 1
 
     attempt_count = models.PositiveIntegerField(default=0)
@@ -136,3 +147,8 @@ class Trial(Result):
 
     def get_absolute_url(self) -> str:
         return reverse("trial", args=[self.pk])
+
+    @property
+    def own_entry(self) -> Entry:
+        """What it runs. After a merge, that differs from the entry that it counts under."""
+        return self.merged_from or self.entry

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db.models import Count, F, Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from trials.models import Attempt, Entry, Trial
 from trials.outcomes import RULES, Outcome, Reason, Rule
@@ -28,8 +28,9 @@ class Cause:
     def examples(self) -> list[tuple[int, str]]:
         """The latest trials whose evidence differs, each as its id and that evidence."""
         latest = list(self.trials.order_by("-pk").values_list("pk", flat=True)[:_SEARCHED_FOR_EXAMPLES])
-        attempts = Attempt.objects.filter(trial__in=latest, number=F("trial__attempt_count")).exclude(evidence="")
-        by_evidence = dict(attempts.values_list("evidence", "trial"))
+        attempts = Attempt.objects.filter(trial__in=latest, reason=self.reason).order_by("trial_id", "number")
+        of_each_trial = dict(attempts.values_list("trial", "evidence"))
+        by_evidence = {evidence: trial_id for trial_id, evidence in of_each_trial.items() if evidence}
         return [(trial_id, evidence) for evidence, trial_id in reversed(by_evidence.items())][:_EXAMPLES]
 
     @cached_property

@@ -36,7 +36,13 @@ def outcome_label(outcome: str, words: str = "") -> str:
     return format_html('<span class="outcome {}">{}</span>', outcome, words or outcome.capitalize())
 
 
-_STATE_LOOKS = {"running": "running", "waiting": "error", "paused": "error", "cancelled": "cancelled"}
+_STATE_LOOKS = {
+    "running": "running",
+    "waiting": "error",
+    "paused": "error",
+    "unfinished": "error",
+    "cancelled": "cancelled",
+}
 
 
 def state_label(state: str) -> str:

@@ -18,7 +18,8 @@ class RewardKeyForm(PlainForm):
         label="Reward that counts",
         required=False,
         max_length=200,
-        help_text="Left empty, it is the key “reward”, else the lowest. Verdicts already given stay as they are.",
+        help_text="Left empty, it is the key “reward”, else reward.txt, else the lowest if all lie in 0 to 1. "
+        "Verdicts already given stay as they are.",
     )
 
 

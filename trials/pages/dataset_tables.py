@@ -17,7 +17,13 @@ from trials.task_changes import TaskChange
 from trials.task_files import TaskFile
 
 _FILES_NAMED = 6
-STATE_LOOKS = {State.BROKEN: "failed", State.UNCHECKED: "error", State.WAITING: "pending", State.SOUND: "passed"}
+STATE_LOOKS = {
+    State.BROKEN: "failed",
+    State.UNCHECKED: "error",
+    State.LENIENT: "error",
+    State.WAITING: "pending",
+    State.SOUND: "passed",
+}
 
 
 def task_address(task: Task) -> str:
@@ -124,11 +130,13 @@ class ChangeTable(BaseTable):
         empty_text = "These versions have the same tasks."
 
     def render_files(self, record: TaskChange) -> str:
+        if record.cause:
+            return record.cause
         more = len(record.files) - _FILES_NAMED
         return ", ".join(file.path for file in record.files[:_FILES_NAMED]) + (f" and {more:,} more" * (more > 0))
 
     def value_files(self, record: TaskChange) -> str:
-        return ", ".join(file.path for file in record.files)
+        return record.cause or ", ".join(file.path for file in record.files)
 
 
 def _change_address(change: TaskChange) -> str:

@@ -5,6 +5,8 @@ from datetime import datetime
 from django.utils import timezone
 from django.utils.html import format_html
 
+from trials.models import Job
+
 UNKNOWN = "—"
 
 
@@ -26,6 +28,10 @@ def money(usd: float | None) -> str:
     if 0 < usd < 0.0001:
         return "<$0.0001"
     return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def job_cost(job: Job) -> str:
+    return f"≥ {money(job.cost_usd)}" if job.cost_is_lower_bound else money(job.cost_usd)
 
 
 def whole(number: float | None) -> str:

@@ -8,8 +8,9 @@ from django import forms
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
-from trials.models import Dataset, DatasetVersion, Entry, Job, Task, Trial
-from trials.outcomes import RULES, Outcome, Reason
+from trials.formats.spelling import folded
+from trials.models import COUNTED, Attempt, Dataset, DatasetVersion, Entry, Job, Task, Trial, Void
+from trials.outcomes import RULES, Outcome, Phase, Reason
 from trials.pages.causes import suspects
 
 _MAX_ID = 2**63 - 1
@@ -19,6 +20,13 @@ _NAMED_BY_ID: dict[str, Any] = {
     "dataset": Dataset,
     "version": DatasetVersion,
     "task": Task,
+    "without_task": Task,
+}
+_FLAGS_IN_WORDS = {
+    "counted": "those that count in the score",
+    "voided": "voided at some time",
+    "cancelled": "cancelled at some time",
+    "visible": "without hidden jobs",
 }
 
 
@@ -63,15 +71,19 @@ class TrialFilter(django_filters.FilterSet):
     dataset = Repeated("task__dataset", id_field())
     version = Repeated(each=id_field(), method="by_version")
     task = Repeated("task", id_field())
+    without_task = Repeated("task", id_field(), exclude=True)
     agent = Repeated("entry__agent")
     model = Repeated("entry__model")
     outcome = Repeated("outcome", _one_of(Outcome))
     reason = Repeated("reason", _one_of(Reason))
-    category = Repeated("task__category")
-    difficulty = Repeated("task__difficulty")
-    suite = Repeated("task__suite")
+    category = Repeated("category", method="by_label")
+    difficulty = Repeated("difficulty", method="by_label")
+    suite = Repeated("suite", method="by_label")
     tag = Repeated(method="by_tag")
     suspect = Flag("only_suspects")
+    counted = Flag("only_counted")
+    voided = Flag("only_voided")
+    cancelled = Flag("only_cancelled")
     visible = Flag("only_visible")
     q = django_filters.CharFilter("task__name", "icontains")
 
@@ -89,13 +101,29 @@ class TrialFilter(django_filters.FilterSet):
     def by_version(self, trials: QuerySet[Trial], name: str, ids: list[int]) -> QuerySet[Trial]:
         return trials.filter(task__in=Task.objects.filter(versions__in=ids))
 
+    def by_label(self, trials: QuerySet[Trial], name: str, wanted: list[str]) -> QuerySet[Trial]:
+        meant = set(map(folded, wanted))
+        known = Task.objects.order_by().values_list(name, flat=True).distinct()
+        return trials.filter(**{f"task__{name}__in": [value for value in known if folded(value) in meant]})
+
     def by_tag(self, trials: QuerySet[Trial], name: str, wanted: list[str]) -> QuerySet[Trial]:
         # SQLite cannot look inside a JSON list.
-        tagged = [pk for pk, tags in Task.objects.values_list("pk", "tags") if any(tag in tags for tag in wanted)]
+        meant, tasks = set(map(folded, wanted)), Task.objects.values_list("pk", "tags")
+        tagged = [pk for pk, tags in tasks if any(folded(str(tag)) in meant for tag in tags)]
         return trials.filter(task__in=tagged)
 
     def only_suspects(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
         return suspects(trials) if wanted else trials
+
+    def only_counted(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
+        return trials.filter(COUNTED) if wanted else trials
+
+    def only_voided(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
+        return trials.filter(pk__in=Void.objects.values("attempt__trial")) if wanted else trials
+
+    def only_cancelled(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
+        stopped = Attempt.objects.filter(outcome=Outcome.CANCELLED, phase__in=[Phase.AGENT, Phase.VERIFIER])
+        return trials.filter(Q(outcome=Outcome.CANCELLED) | Q(pk__in=stopped.values("trial"))) if wanted else trials
 
     def only_visible(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
         return trials.filter(job__hidden=False) if wanted else trials
@@ -118,13 +146,14 @@ class TrialFilter(django_filters.FilterSet):
 
 
 def _in_words(name: str, values: Any) -> str:
-    if name == "visible":
-        return "without hidden jobs"
+    if name in _FLAGS_IN_WORDS:
+        return _FLAGS_IN_WORDS[name]
+    title = name.replace("_", " ")
     if len(values) > 3:
-        return f"{name}: {len(values):,} selected"
+        return f"{title}: {len(values):,} selected"
     if name == "reason":
         return ", ".join(RULES[Reason(reason)].title for reason in values)
     if model := _NAMED_BY_ID.get(name):
         found = model.objects.in_bulk(values)
         values = [str(found.get(pk, f"unknown ({pk})")) for pk in values]
-    return f"{name}: {', '.join(values)}"
+    return f"{title}: {', '.join(values)}"

@@ -23,12 +23,16 @@ class Progress:
         return self.counts.total()
 
     @property
+    def planned(self) -> int:
+        return self.total + self.job.missing_trials
+
+    @property
     def left(self) -> int:
         return sum(self.counts[outcome] for outcome in UNFINISHED)
 
     @property
     def done(self) -> int:
-        return self.total - self.left
+        return sum(self.counts[outcome] for outcome in SCORED)
 
     @property
     def parts(self) -> list[tuple[str, int]]:

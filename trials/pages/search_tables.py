@@ -30,7 +30,7 @@ class HitTable(BaseTable):
 
     class Meta:
         orderable = False
-        empty_text = "Neither the log nor the trajectory holds this text."
+        empty_text = "This text is not in the log, the trajectory or the test results."
 
     def __init__(self, attempt: Attempt, text: str, **options: Any) -> None:
         super().__init__(list(islice(searching.hits(attempt, text), MAX_HITS)), **options)
@@ -38,6 +38,10 @@ class HitTable(BaseTable):
 
     def render_where(self, record: Hit) -> str:
         here = f"?attempt={self.attempt.number}"
+        if record.grading == "regrade":
+            return format_html('<a href="{}">Regrade</a>', reverse("attempt-gradings", args=[self.attempt.pk]))
+        if record.grading == "tests":
+            return format_html('<a href="{}&amp;tab=tests">Tests</a>', here)
         if record.step is None:
             return format_html('<a href="{}&amp;tab=log&amp;at={}">Log</a>', here, record.log_offset)
         return format_html('<a href="{0}&amp;tab=trajectory&amp;step={1}#step-{1}">Step {1}</a>', here, record.step)
@@ -85,7 +89,7 @@ class FoundTable(BaseTable):
 
     class Meta:
         orderable = False
-        empty_text = "None of the logs and trajectories that were searched holds this text."
+        empty_text = "None of the attempts that were searched holds this text."
 
     def render_first_line(self, record: Found) -> str:
         return record.first.marked

@@ -1,15 +1,16 @@
-"""Finds text in an attempt's log and trajectory, whatever its letter case and colours."""
+"""Finds text in an attempt's log, trajectory, test results and regrades, whatever its letter case and colours."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Literal
 
 from django.utils.html import format_html
 
 from trials import logs
 from trials.models import Attempt, Step
-from trials.pages.steps import blocks_of, without_escapes
+from trials.pages.steps import as_text, blocks_of, without_escapes
 
 MAX_CHARS = 200
 _CONTEXT_CHARS = 90
@@ -27,6 +28,7 @@ class Hit:
     after: str
     log_offset: int | None = None  # of the line's start
     step: int | None = None
+    grading: Literal["", "tests", "regrade"] = ""  # if it is in neither the log nor the trajectory
 
     @property
     def line(self) -> str:
@@ -43,7 +45,29 @@ def cleaned(text: str) -> str:
 
 def hits(attempt: Attempt, text: str) -> Iterator[Hit]:
     pattern = re.compile(re.escape(text), re.IGNORECASE)
-    return chain(_in_steps(attempt, pattern), _in_log(attempt, pattern))
+    seen = set()
+    for hit in chain(_in_steps(attempt, pattern), _in_log(attempt, pattern), _in_gradings(attempt, pattern)):
+        # Test results mostly repeat what the tests printed.
+        if not hit.grading or hit.line not in seen:
+            yield hit
+        seen.add(hit.line)
+
+
+def _in_gradings(attempt: Attempt, pattern: re.Pattern[str]) -> Iterator[Hit]:
+    """The log is that of the first run, so what a regrade's tests said is only here."""
+    results = list(attempt.verifier_results.filter(superseded=False).values_list("tests", "output", "regrade"))
+    for tests, output, _ in results:
+        named = [f"{test['name']} {test['status']}\n{as_text(test['message'])}" for test in tests]
+        for match in _lines_with(pattern, "\n".join([output, *named])):
+            yield Hit(*_around(match), grading="tests")
+    if any(regrade for *_, regrade in results):
+        for log in attempt.regrades.values_list("log", flat=True):
+            for match in _lines_with(pattern, log):
+                yield Hit(*_around(match), grading="regrade")
+
+
+def _lines_with(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    return filter(None, map(pattern.search, without_escapes(text).splitlines()))
 
 
 def _in_steps(attempt: Attempt, pattern: re.Pattern[str]) -> Iterator[Hit]:

@@ -46,9 +46,10 @@ class JobTable(BaseTable):
     passed = OutcomeCount("passed", "Passed", MINOR_FIGURE)
     failed = OutcomeCount("failed", "Failed", MINOR_FIGURE)
     errors = OutcomeCount("error", "Errors", FIGURE)
-    cost_usd = Shown(figures.money, "Cost", attrs=MINOR_FIGURE)
-    created_at = When("Launched", attrs=MINOR_FIGURE)
-    finished_at = ExportOnly()
+    cost_usd = tables.Column("Cost", attrs=MINOR_FIGURE)
+    created_at = When("Launched", accessor="launched_at", order_by="created_at", attrs=MINOR_FIGURE)
+    finished_at = ExportOnly("ended_at")
+    cost_is_lower_bound = ExportOnly()
 
     class Meta:
         empty_text = "No job matches."
@@ -80,11 +81,17 @@ class JobTable(BaseTable):
 
     def render_trials(self, record: Job) -> str:
         progress = self.progress_of(record)
-        link = _trials_link(progress.total, f"job={record.pk}")
-        return format_html("{} of {}", f"{progress.done:,}", link) if progress.left else link
+        link = _trials_link(progress.planned, f"job={record.pk}")
+        return link if progress.done == progress.planned else format_html("{} of {}", f"{progress.done:,}", link)
 
     def value_trials(self, record: Job) -> int:
         return self.progress_of(record).total
+
+    def render_cost_usd(self, record: Job) -> str:
+        return figures.job_cost(record)
+
+    def value_cost_usd(self, value: float | None) -> float | None:
+        return value
 
 
 class TrialTable(BaseTable):

@@ -17,6 +17,7 @@ register = template.Library()
 
 for shown in (figures.ago, figures.counted, figures.duration, figures.money, figures.reward, figures.whole):
     register.filter(shown.__name__, shown)
+register.filter("job_cost", figures.job_cost)
 register.filter("outcome", columns.outcome_label)
 register.filter("state", columns.state_label)
 
@@ -29,8 +30,9 @@ def with_code(text: str) -> str:
 
 @register.simple_tag
 def progress_bar(progress: Progress) -> str:
-    words = ", ".join(f"{count:,} {outcome}" for outcome, count in progress.parts)
-    return bar(progress.parts, words)
+    missing = [("missing", progress.job.missing_trials)] if progress.job.missing_trials else []
+    parts = [*progress.parts, *missing]
+    return bar(parts, ", ".join(f"{count:,} {look}" for look, count in parts))
 
 
 @register.simple_tag

@@ -7,8 +7,8 @@ from django.template.response import TemplateResponse
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 from django_htmx.http import HttpResponseClientRefresh
 
-from trials import activity, checks, git, planning, task_changes
-from trials.datasets import can_sync, set_trusted
+from trials import checks, git, planning, task_changes
+from trials.datasets import can_sync, set_reward_key, set_trusted
 from trials.errors import InputError
 from trials.models import Addition, Dataset, DatasetVersion, Task
 from trials.pages.base_tables import csv_export, paged
@@ -89,7 +89,7 @@ def dataset(request: HttpRequest, pk: int) -> HttpResponseBase:
     everything = version.tasks.all()
     found = checks.findings(version) if version.check_job_id else []
     tasks, problems = TaskTable(_searched(everything, request.GET.get("q", ""))), ProblemTable(version.problems)
-    findings = FindingTable([one for one in found if one.state in (checks.State.BROKEN, checks.State.UNCHECKED)])
+    findings = FindingTable([one for one in found if one.why])
     if export := csv_export(request, tasks, problems, findings):
         return export
     current = dataset.current_version
@@ -168,8 +168,5 @@ def trust(request: HttpRequest, pk: int) -> None:
 
 @action
 def reward_key(request: HttpRequest, pk: int) -> None:
-    dataset = get_object_or_404(Dataset, pk=pk)
-    dataset.reward_key = RewardKeyForm(request.POST).checked()["reward_key"]
-    dataset.save(update_fields=["reward_key"])
-    activity.record("changed", dataset, f"the reward that counts: {dataset.reward_key or 'the default'}")
+    set_reward_key(get_object_or_404(Dataset, pk=pk), RewardKeyForm(request.POST).checked()["reward_key"])
     messages.success(request, "Saved. It applies to trials that start, or are regraded, from now on.")

@@ -7,6 +7,7 @@ from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.template.response import TemplateResponse
 
+from trials import activity
 from trials.errors import InputError
 from trials.events import outbox, targets
 from trials.models import Delivery
@@ -61,8 +62,11 @@ def send_test(request: HttpRequest) -> None:
     if not targets.configured():
         raise InputError("No webhook or hook is set.")
     outbox.test_event(request.user.get_username())
+    activity.record("sent", "a test event")
 
 
 @action
 def send_again(request: HttpRequest) -> None:
-    messages.success(request, f"{counted(outbox.send_again(), 'event')} will be sent again.")
+    events = counted(outbox.send_again(), "event")
+    activity.record("sent again", events)
+    messages.success(request, f"{events} will be sent again.")

@@ -11,7 +11,7 @@ from trials.models import Job
 from trials.outcomes import Outcome
 from trials.pages import grid, neighbours
 from trials.pages.base_tables import csv_export, paged
-from trials.pages.forms import ResumeForm
+from trials.pages.forms import LimitsForm, ResumeForm
 from trials.pages.progress import progress_of
 from trials.pages.tables import JobTable
 from trials.views.actions import action
@@ -45,17 +45,16 @@ def job(request: HttpRequest, pk: int) -> HttpResponse:
     progress = progress_of([job])[pk]
     waits = waiting.waits(job)
     view = request.GET.get("show", "") if request.GET.get("show") in grid.VIEWS else ""
-    has_cancelled = progress.counts[Outcome.CANCELLED] and not job.imported_as
     context = {
         "job": job,
         "versions": job.versions.select_related("dataset"),
         "progress": progress,
-        "seconds": ((job.finished_at or timezone.now()) - job.created_at).total_seconds(),
+        "seconds": None if job.undated else ((job.finished_at or timezone.now()) - job.created_at).total_seconds(),
         "tokens": job.trials.aggregate(input=Sum("input_tokens"), output=Sum("output_tokens")),
         "waits": waits,
         "all_waiting": progress.stands_still(waits),
-        "can_resume": job.state == "paused" or has_cancelled or any(wait.kind == "paused" for wait in waits),
-        "resume_form": ResumeForm(initial={"concurrency": job.concurrency, "max_cost_usd": job.max_cost_usd}),
+        "unjudged_cancels": job.trials.filter(outcome=Outcome.CANCELLED, agent_started=True).count(),
+        **_controls(job, waits),
         "trials": job.trials.all(),
         "query": f"job={pk}",
         "views": grid.VIEWS,
@@ -63,6 +62,21 @@ def job(request: HttpRequest, pk: int) -> HttpResponse:
         "grid": grid.grid(job, progress.total, view, _search(request), request.GET.get("page")),
     }
     return TemplateResponse(request, "trials/job.html", context)
+
+
+def _controls(job: Job, waits: list[waiting.Wait]) -> dict[str, object]:
+    cancelled, refused = (trials.count() for trials in lifecycle.resumable(job))
+    is_paused = job.state == "paused" or any(wait.kind == "paused" for wait in waits)
+    limits = {"concurrency": job.concurrency, "max_cost_usd": job.max_cost_usd}
+    return {
+        "can_resume": is_paused or bool(cancelled),
+        "is_paused": is_paused,
+        "cancelled_count": cancelled,
+        "refused_count": refused,
+        "resumes_cancelled": lifecycle.resumes_cancelled(job) or not is_paused,
+        "limits_form": LimitsForm(initial=limits),
+        "resume_form": ResumeForm(initial=limits, auto_id="resume-%s"),
+    }
 
 
 def first_failure(request: HttpRequest, pk: int) -> HttpResponse:
@@ -82,13 +96,20 @@ def cancel(request: HttpRequest, pk: int) -> None:
 
 
 @action
+def limits(request: HttpRequest, pk: int) -> None:
+    lifecycle.set_limits(_job(pk), **LimitsForm(request.POST).checked())
+
+
+@action
 def resume(request: HttpRequest, pk: int) -> HttpResponse:
     job, form = _job(pk), ResumeForm(request.POST)
     try:
-        lifecycle.resume(job, **form.checked())
+        resumed = lifecycle.resume(job, **form.checked())
     except lifecycle.LockChanged as changed:
         context = {"job": job, "form": form, "differences": changed.differences}
         return render(request, "trials/lock_changed.html", context)
+    if resumed.lines:
+        messages.info(request, " ".join(resumed.lines))
     if form.cleaned_data["as_locked"]:
         messages.info(request, "The job goes on with the task files that it was launched with.")
     return redirect(job)

@@ -100,6 +100,8 @@ def report_rerun(request: HttpRequest, selected: QuerySet[Trial]) -> None:
     result = lifecycle.rerun(selected)
     if result.count:
         messages.success(request, f"Queued {counted(result.count, 'trial')} again. Earlier attempts are kept.")
+    if result.notes:
+        messages.info(request, "\n".join(result.notes))
     if result.skipped:
         lines = [f"{counted(count, 'trial')} not re-run: {why}" for why, count in result.skipped.most_common(5)]
         messages.warning(request, "\n".join(lines))

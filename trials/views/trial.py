@@ -65,9 +65,17 @@ def _ways_on(trial: Trial) -> dict[str, int | None]:
     }
 
 
+def _counting_attempt(trial: Trial) -> Attempt | None:
+    """The latest, unless the trial went back to an earlier error when it was cancelled."""
+    attempts = trial.attempts.order_by("number")
+    if trial.outcome == Outcome.ERROR:
+        return attempts.filter(outcome=Outcome.ERROR, interrupted=False).last() or attempts.last()
+    return attempts.last()
+
+
 def _chosen_attempt(trial: Trial, number: str) -> Attempt | None:
     if not number:
-        return trial.attempts.order_by("number").last()
+        return _counting_attempt(trial)
     if not number.isdecimal() or len(number) > 9:
         raise Http404
     return get_object_or_404(trial.attempts, number=number)
@@ -78,7 +86,7 @@ def _summary(trial: Trial, attempt: Attempt) -> dict[str, Any]:
     grade = attempt.verifier_results.defer("output").last()
     statuses = [test["status"] for test in grade.tests] if grade else []
     return {
-        "is_latest": attempt.number >= trial.attempt_count,
+        "counting": _counting_attempt(trial),
         "attempts": trial.attempts.only("trial", "number", "outcome"),
         "seconds": (end - attempt.started_at).total_seconds() if end and attempt.started_at else None,
         "grade": grade,

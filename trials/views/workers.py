@@ -5,6 +5,7 @@ from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.template.response import TemplateResponse
 
+from trials import activity
 from trials.errors import InputError
 from trials.models import Attempt, Worker
 from trials.outcomes import Outcome
@@ -32,4 +33,5 @@ def workers(request: HttpRequest) -> HttpResponseBase:
 def prune(request: HttpRequest, pk: int) -> None:
     if not Worker.objects.live().filter(pk=pk).update(prune_requested=True):
         raise InputError("That worker is no longer running.")
+    activity.record("pruned", f"the old images of worker {Worker.objects.get(pk=pk)}")
     messages.success(request, "The worker will remove its old images in a moment.")

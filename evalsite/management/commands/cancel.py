@@ -6,7 +6,8 @@ from evalsite.management.base import EvalsiteCommand
 from trials import lifecycle
 from trials.errors import InputError
 from trials.models import Job
-from trials.outcomes import UNFINISHED
+from trials.outcomes import UNFINISHED, Outcome
+from trials.pages.figures import counted
 
 _PATIENCE_SEC = 15
 
@@ -33,6 +34,8 @@ class Command(EvalsiteCommand):
         end = time.monotonic() + _PATIENCE_SEC
         while unfinished.exists() and time.monotonic() < end:
             time.sleep(0.05)
-        self.stdout.write(f"Cancelled {count} unfinished trial{'s' * (count != 1)} of {job}.")
+        self.stdout.write(f"Cancelled {counted(count, 'unfinished trial')} of {job}.")
+        if started := trials.filter(outcome=Outcome.CANCELLED, agent_started=True).count():
+            self.stdout.write(f"Counted as not passed until resumed, because the agent had started: {started:,}.")
         if left := unfinished.count():
             self.stdout.write(f"The worker has yet to stop {left} of them.")

@@ -14,7 +14,7 @@ from trials import checks, datasets, git, labels, planning, task_changes
 from trials.errors import InputError
 from trials.formats import label_sheet
 from trials.models import Dataset, DatasetVersion
-from trials.names import printable
+from trials.names import checked_name, printable
 from trials.pages.figures import counted
 from trials.public_datasets import PUBLIC_DATASETS
 
@@ -34,7 +34,7 @@ class Command(EvalsiteCommand):
         add = actions.add_parser("add", help="add a dataset, or a new version of one")
         add.add_argument("source", metavar="SOURCE", help="a folder, a zip or tar archive, or a git URL[#REF[:FOLDER]]")
         add.add_argument("--name", default="", help="the dataset's name (default: the source's)")
-        add.add_argument("--reward-key", help="the reward that counts (default: `reward`, else the lowest)")
+        add.add_argument("--reward-key", help="the reward that counts (default: `reward`, else the lowest in 0 to 1)")
         sync = on_a_dataset("sync", "read a dataset's folder or repository again")
         sync.add_argument("--ref", help="a branch, tag or commit (default: the one it was last read at)")
         changes = on_a_dataset("changes", "list what changed between two versions", "NAME, or NAME@VERSION")
@@ -66,15 +66,14 @@ class Command(EvalsiteCommand):
             self._say(f"  evalsite dataset add '{public.source}' --name {public.name}")
 
     def _add(self, source: str, name: str, reward_key: str | None, **_: Any) -> None:
-        if len(reward_key or "") > 200:
-            raise InputError("A reward's name may have 200 characters.")
+        reward_key = reward_key and checked_name(reward_key, "A reward")
         added = _with_progress(partial(datasets.add, source, name, ""))
         if reward_key is not None:
-            Dataset.objects.filter(pk=added.version.dataset_id).update(reward_key=reward_key)
+            datasets.set_reward_key(added.version.dataset, reward_key)
         self._tell(added)
 
     def _sync(self, name: str, ref: str | None, **_: Any) -> None:
-        self._tell(_with_progress(partial(datasets.sync, labels.find_dataset(name), ref)))
+        self._tell(_with_progress(partial(datasets.sync, datasets.find_whole(name), ref)))
 
     def _tell(self, added: datasets.Added) -> None:
         version = added.version
@@ -83,7 +82,7 @@ class Command(EvalsiteCommand):
         self._say(f"Added {version}: {count}." if added.is_new else f"{version} is unchanged: {count}.")
         if added.is_new and (before := version.dataset.versions.filter(number=version.number - 1).first()):
             self._say(f"Since v{before.number}: {task_changes.summary(task_changes.between(before, version))}.")
-        for problem in version.problems:
+        for problem in added.problems:
             self._say(f"Broken: {datasets.describe(problem)}")
         for task in tasks:
             if why := planning.refusal(task):
@@ -98,6 +97,8 @@ class Command(EvalsiteCommand):
         self._say(f"{old} to v{new.number}: {task_changes.summary(changes) or 'no change'}.")
         for change in changes:
             self._say(f"{change.change:8} {change.name}")
+            if change.cause:
+                self._say(f"  {change.cause}")
             for file in change.files:
                 self._say(f"  {file.change:8} {file.path}")
 
@@ -122,12 +123,13 @@ class Command(EvalsiteCommand):
         self._say(f"{version}: {', '.join(f'{count:,} {state}' for state, count in tally.items())}.")
         if checks.State.BROKEN in tally:
             return Exit.GATE_FAILED
-        return Exit.DONE if set(tally) == {checks.State.SOUND} else Exit.CANNOT_JUDGE
+        return Exit.DONE if set(tally) <= {checks.State.SOUND, checks.State.LENIENT} else Exit.CANNOT_JUDGE
 
     def _label(self, name: str, file: str, lender: str | None, **_: Any) -> None:
-        dataset = labels.find_dataset(name)
+        dataset = datasets.named(name).dataset  # a task has the same labels in all versions
         if lender is not None:
-            result = labels.copy(dataset, labels.find_dataset(lender))
+            version = datasets.find(lender)
+            result = labels.copy(dataset, version.dataset, version)
         else:
             try:
                 with Path(file).open("rb") as sheet:
@@ -138,7 +140,7 @@ class Command(EvalsiteCommand):
         self._say("\n".join(result.lines))
 
     def _trust(self, name: str, revoke: bool, **_: Any) -> None:
-        dataset = labels.find_dataset(name)
+        dataset = datasets.find_whole(name)
         datasets.set_trusted(dataset, not revoke)
         if revoke:
             self._say(f"{dataset} is no longer trusted.")

@@ -38,9 +38,10 @@ class Command(EvalsiteCommand):
         follower.choose_worker_for(job)
         requeued = lifecycle.rerun(trials, follower.reserved)
         skipped = [printable(f"Left as they are: {count}. {why}") for why, count in requeued.skipped.items()]
+        notes = [printable(note) for note in requeued.notes]
         if not requeued.count:
             raise InputError("\n".join(["Nothing can be re-run.", *skipped]))
-        self.stderr.write("\n".join([f"Queued again: {requeued.count}.", *skipped]), style_func=str)
+        self.stderr.write("\n".join([f"Queued again: {requeued.count}.", *notes, *skipped]), style_func=str)
         follower.follow(job)
 
 

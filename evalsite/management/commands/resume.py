@@ -1,4 +1,4 @@
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from typing import Any
 
 from evalsite.management import following
@@ -15,7 +15,14 @@ class Command(EvalsiteCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("job", metavar="JOB", help="a job's name or id")
         parser.add_argument("-n", "--n-concurrent", dest="concurrency", type=int, help="trials at once")
-        parser.add_argument("--max-cost", type=float, metavar="USD", help="a new cost cap")
+        cap = parser.add_mutually_exclusive_group()
+        cap.add_argument("--max-cost", type=float, metavar="USD", help="a new cost cap")
+        cap.add_argument("--no-max-cost", action="store_true", help="remove the cost cap")
+        parser.add_argument(
+            "--cancelled",
+            action=BooleanOptionalAction,
+            help="run the cancelled trials too (default: only if the job was cancelled or has ended)",
+        )
         parser.add_argument(
             "--as-locked", action="store_true", help="if tasks have changed since, run the files that the job locked"
         )
@@ -28,7 +35,17 @@ class Command(EvalsiteCommand):
         follower = following.Follower(options, slots=concurrency or job.concurrency)
         follower.choose_worker_for(job)
         try:
-            lifecycle.resume(job, concurrency, options["max_cost"], options["as_locked"], follower.reserved)
+            resumed = lifecycle.resume(
+                job,
+                concurrency,
+                options["max_cost"],
+                options["as_locked"],
+                follower.reserved,
+                no_cost_cap=options["no_max_cost"],
+                cancelled=options["cancelled"],
+            )
         except lifecycle.LockChanged as error:
             raise InputError(f"{error} Launch a new job, or add --as-locked to run the tasks as they were.") from None
+        for line in resumed.lines:
+            self.stderr.write(line, style_func=str)
         follower.follow(job)
