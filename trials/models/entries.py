@@ -1,8 +1,16 @@
 import hashlib
 import json
+from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any
 
 from django.db import models
+
+# The text of any other option may be a command line, a path or an address.
+_PUBLIC_OPTIONS = ("version", "reasoning_effort", "parser_name")
+_VALUE_CHARS = 24
+_DETAIL_CHARS = 60
+_DIGEST_CHARS = 8
 
 
 class Entry(models.Model):
@@ -13,32 +21,95 @@ class Entry(models.Model):
     options = models.JSONField(default=dict)
     variables = models.JSONField(default=dict)  # for the agent, without keys
     overrides = models.JSONField(default=dict)  # timeouts and limits that differ from the tasks' own
+    pins = models.JSONField(default=dict)  # what only a worker can see: `trials.worker.pinning` explains them
     identity = models.CharField(max_length=64, unique=True)
+    number = models.PositiveIntegerField(default=1)  # tells apart entries whose names would be the same
     label = models.CharField(max_length=300, blank=True)  # a name that a person gave it
-    merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="aliases")
+    merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="aliases")  # never a chain
 
     def __str__(self) -> str:
-        if self.label:
-            return self.label
-        name = f"{self.agent} · {self.model}" if self.model else self.agent
-        options = ", ".join(f"{option}={value}" for option, value in sorted(self.options.items()))
-        return f"{name} ({options})" if options else name
+        return self.label or self.own_name
 
     @classmethod
     def of(
         cls,
         agent: str,
         model: str = "",
-        options: dict[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
         *,
-        variables: dict[str, str] | None = None,
-        overrides: dict[str, float] | None = None,
+        variables: Mapping[str, str] | None = None,
+        overrides: Mapping[str, float] | None = None,
+        pins: Mapping[str, str] | None = None,
     ) -> "Entry":
-        fields: dict[str, Any] = {"agent": agent, "model": model, "options": options or {}}
-        fields |= {name: value for name, value in {"variables": variables, "overrides": overrides}.items() if value}
+        """The entry with exactly this set-up. Its trials count under its `counts_as`."""
+        fields: dict[str, Any] = {"agent": agent, "model": model, "options": dict(options or {})}
+        limits = {name: int(value) if value == int(value) else value for name, value in (overrides or {}).items()}
+        rest: dict[str, Any] = {"variables": variables, "overrides": limits, "pins": pins}
+        fields |= {name: dict(value) for name, value in rest.items() if value}
         identity = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
-        return cls.objects.get_or_create(identity=identity, defaults=fields)[0]
+        return cls.objects.get_or_create(identity=identity, defaults=fields | {"number": cls(**fields).free_number})[0]
+
+    def free_number(self) -> int:
+        """The lowest number that no other entry with the same public name has."""
+        others = Entry.objects.filter(agent=self.agent, model=self.model).exclude(pk=self.pk)
+        details = self._details(public=True)
+        taken = {other.number for other in others if other._details(public=True) == details}
+        return next(number for number in count(1) if number not in taken)
+
+    @property
+    def counts_as(self) -> "Entry":
+        return self.merged_into or self
 
     @property
     def provider(self) -> str:
         return self.model.partition("/")[0] if "/" in self.model else ""
+
+    @property
+    def own_name(self) -> str:
+        return self._name(self._details(public=False))
+
+    @property
+    def public_name(self) -> str:
+        """A name for people outside the team: it has no command line, address or variable."""
+        return self.label or self._name(self._details(public=True))
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """All that sets it apart from other entries of its agent and model, in full."""
+        pins = {name: text if name == "version" else text[:_DIGEST_CHARS] for name, text in self.pins.items()}
+        variables = {f"variable {name}": value for name, value in self.variables.items()}
+        return pins | {name: str(value) for name, value in (self.options | self.overrides).items()} | variables
+
+    def counterpart_in(self, others: Iterable["Entry"]) -> "Entry | None":
+        """Itself, or else the one entry of its agent and model that is most like it. None if there is no one such."""
+        versions = [other for other in others if (other.agent, other.model) == (self.agent, self.model)]
+        if self in versions:
+            return self
+        distances = [len({name for name, _ in self.settings.items() ^ other.settings.items()}) for other in versions]
+        closest = [other for other, distance in zip(versions, distances, strict=True) if distance == min(distances)]
+        return closest[0] if len(closest) == 1 else None
+
+    def _name(self, details: str) -> str:
+        name = f"{self.agent} · {self.model}" if self.model else self.agent
+        if details:
+            name += f" ({details})"
+        return name if self.number == 1 else f"{name} #{self.number}"
+
+    def _details(self, *, public: bool) -> str:
+        named = {name: value for name, value in self.pins.items() if name == "version"} | self.options | self.overrides
+        pairs = sorted(named.items(), key=lambda pair: (pair[0] != "version", pair[0]))
+        if public:
+            pairs = [(name, value) for name, value in pairs if _is_public(name, value)]
+        else:
+            pairs += sorted(self.variables.items())
+        shown = ", ".join(f"{name}={_shortened(str(value), _VALUE_CHARS)}" for name, value in pairs)
+        return _shortened(shown, _DETAIL_CHARS)
+
+
+def _is_public(name: str, value: object) -> bool:
+    return isinstance(value, int | float) or (name in _PUBLIC_OPTIONS and not set(str(value)) & set("/: "))
+
+
+def _shortened(text: str, most: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -21,6 +21,7 @@ class Keyring:
     def __init__(self, given: Mapping[str, str]) -> None:
         """`given` holds the keys from a command line, which exist in this process's memory alone."""
         self.values = variables.offered(os.environ, settings.ALLOWED_TASK_VARIABLES) | dict(given)
+        self.fingerprints = {name: variables.fingerprint(name, value) for name, value in self.values.items()}
         self.masker = Masker(
             value
             for name, value in self.values.items()
