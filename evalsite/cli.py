@@ -4,6 +4,10 @@ import atexit
 import gc
 import os
 import sys
+import traceback
+from contextlib import suppress
+from enum import IntEnum
+from typing import NoReturn
 
 HELP = """\
 usage: evalsite COMMAND [options]
@@ -29,8 +33,16 @@ usage: evalsite COMMAND [options]
   doctor     check this installation
 
 `evalsite COMMAND --help` lists a command's options. Data lives in EVALSITE_HOME.
-Exit codes: 0 done, 1 gate failed, 2 bad usage or input, 3 cannot judge.
+Exit codes: 0 done, 1 gate failed, 2 bad usage or input, 3 cannot judge, or cannot go on.
 """
+
+
+class Exit(IntEnum):
+    DONE = 0
+    GATE_FAILED = 1
+    BAD_INPUT = 2
+    CANNOT_JUDGE = 3
+    INTERRUPTED = 130
 
 
 def collect_garbage_rarely() -> None:
@@ -40,7 +52,26 @@ def collect_garbage_rarely() -> None:
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
+    """Python ends a crash with exit code 1, which CI would read as a failed gate. So no crash gets past here."""
+    try:
+        try:
+            _run(sys.argv[1:])
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        _stop(Exit.INTERRUPTED, "Interrupted.")
+    except SystemExit as ending:
+        if isinstance(ending.code, str):
+            _stop(Exit.CANNOT_JUDGE, ending.code)
+        # Libraries answer some errors with exit code 1, as Rich does a closed pipe.
+        if ending.code == Exit.GATE_FAILED and ending.__context__:
+            _fail(ending.__context__)
+        raise
+    except BaseException as error:
+        _fail(error)
+
+
+def _run(arguments: list[str]) -> None:
     if arguments in ([], ["-h"], ["--help"], ["help"]):
         print(HELP, end="")
         return
@@ -52,16 +83,43 @@ def main() -> None:
 
     collect_garbage_rarely()
     import django
-    from django.core.exceptions import ImproperlyConfigured
     from django.core.management import execute_from_command_line, get_commands
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "evalsite.settings"
-    try:
-        django.setup()
-    except ImproperlyConfigured as error:
-        print(f"evalsite: {error}", file=sys.stderr)
-        sys.exit(2)
+    django.setup()
     if arguments[0] not in {*get_commands(), "help"}:
-        print(f"evalsite: there is no command {arguments[0]!r}\n\n{HELP}", end="", file=sys.stderr)
-        sys.exit(2)
+        _stop(Exit.BAD_INPUT, f"there is no command {arguments[0]!r}\n\n{HELP.rstrip()}")
     execute_from_command_line(["evalsite", *arguments])
+
+
+def _fail(error: BaseException) -> NoReturn:
+    try:
+        code, sentence = _explain(error)
+    except Exception:  # as when the installation lacks a package that explaining needs
+        code, sentence = Exit.CANNOT_JUDGE, f"{type(error).__name__}: {error}"
+    _stop(code, sentence)
+
+
+def _explain(error: BaseException) -> tuple[Exit, str]:
+    from django.core.exceptions import ImproperlyConfigured
+    from django.db import OperationalError
+
+    from evalsite.failures import full_disk
+    from trials.errors import InputError
+
+    if sentence := full_disk(error):
+        return Exit.CANNOT_JUDGE, sentence
+    if isinstance(error, InputError | ImproperlyConfigured):
+        return Exit.BAD_INPUT, str(error)
+    if isinstance(error, OperationalError):
+        return Exit.CANNOT_JUDGE, f"The database failed: {error}"
+    if isinstance(error, OSError):
+        return Exit.CANNOT_JUDGE, f"It cannot go on: {error}"
+    traceback.print_exception(error)
+    return Exit.CANNOT_JUDGE, "It broke, for the cause above. That says nothing about any score."
+
+
+def _stop(code: Exit, sentence: str) -> NoReturn:
+    with suppress(OSError):  # the output may go to the disk that is full
+        print(f"evalsite: {sentence}", file=sys.stderr, flush=True)
+    os._exit(code)  # a normal exit would wait for a worker's threads

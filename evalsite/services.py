@@ -8,6 +8,10 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 
 _S3_OPTIONS = ("endpoint_url", "region_name", "addressing_style")
+_STORAGE_FORMS = (
+    "EVALSITE_STORAGE must be a folder, or s3://[KEY:SECRET@]BUCKET[/PREFIX][?OPTION=VALUE&...], "
+    f"with the options {', '.join(_S3_OPTIONS)}. Write a / in the secret as %2F."
+)
 
 
 def database(url: str, home: Path) -> dict[str, Any]:
@@ -16,7 +20,13 @@ def database(url: str, home: Path) -> dict[str, Any]:
     scheme = url.partition("://")[0]
     if scheme not in ("sqlite", "postgres", "postgresql"):
         raise ImproperlyConfigured("DATABASE_URL must start with postgres:// or sqlite://.")
-    given: dict[str, Any] = environ.Env.db_url_config(url)
+    try:
+        given: dict[str, Any] = environ.Env.db_url_config(url)
+    except ValueError:  # its message would quote a part of the password
+        raise ImproperlyConfigured(
+            "DATABASE_URL must be postgres://USER:PASSWORD@HOST[:PORT]/NAME. Write a / in the password as %2F, "
+            "a # as %23 and a ? as %3F."
+        ) from None
     if scheme == "sqlite":
         return _sqlite(given["NAME"])
     # A server that has gone silent, or a worker that froze holding the queue's lock, must not hold the rest for ever.
@@ -47,13 +57,14 @@ def storage(address: str, home: Path) -> dict[str, Any]:
             "BACKEND": "django.core.files.storage.FileSystemStorage",
             "OPTIONS": {"location": folder, "allow_overwrite": True},
         }
-    url = urlsplit(address)
+    try:
+        url = urlsplit(address)
+    except ValueError:
+        raise ImproperlyConfigured(_STORAGE_FORMS) from None
     options = dict(parse_qsl(url.query))
-    if url.scheme != "s3" or not url.hostname or options.keys() - set(_S3_OPTIONS):
-        raise ImproperlyConfigured(
-            "EVALSITE_STORAGE must be a folder, or s3://[KEY:SECRET@]BUCKET[/PREFIX][?OPTION=VALUE&...], "
-            f"with the options {', '.join(_S3_OPTIONS)}. Write a / in the secret as %2F."
-        )
+    secret_is_cut = ":" in url.netloc.rpartition("@")[2]
+    if url.scheme != "s3" or not url.hostname or secret_is_cut or options.keys() - set(_S3_OPTIONS):
+        raise ImproperlyConfigured(_STORAGE_FORMS)
     if url.username:
         options |= {"access_key": unquote(url.username), "secret_key": unquote(url.password or "")}
     return {

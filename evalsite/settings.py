@@ -1,20 +1,19 @@
-"""Every setting comes from an environment variable, and has a default that suits one machine."""
+"""Django's settings. What an operator may choose is in `evalsite.configuration`."""
 
 import hashlib
 from datetime import timedelta
 from importlib.util import find_spec
+from ipaddress import ip_network
 from pathlib import Path
 
 import django_stubs_ext
-import environ
 
 from evalsite import content_policy, public_address, services
 from evalsite.home import generated_secret, open_home
 
 django_stubs_ext.monkeypatch()
 
-HOME = open_home()
-env = environ.Env()
+HOME, _given = open_home()
 
 # A wheel carries templates/ and static/ inside this package; a checkout has them beside it.
 PACKAGE = Path(__file__).resolve().parent
@@ -22,52 +21,50 @@ ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 # Running trials
 
-ALLOWED_TASK_VARIABLES = env.list("EVALSITE_ALLOWED_ENV", default=[])
-BACKOFF_SEC = env.float("EVALSITE_BACKOFF_SEC", default=5.0)
-LOST_AFTER_SEC = env.float("EVALSITE_LOST_AFTER_SEC", default=15.0)
-MIN_FREE_DISK_MB = env.int("EVALSITE_MIN_FREE_DISK_MB", default=1024)
-MIN_FREE_MEMORY_MB = env.int("EVALSITE_MIN_FREE_MEMORY_MB", default=256)
-MAX_NETWORKS = env.int("EVALSITE_MAX_NETWORKS", default=20)
-GPUS = env.int("EVALSITE_GPUS", default=None)
-LIST_CHANGES = env.bool("EVALSITE_LIST_CHANGES", default=True)
-LOG_LIMIT_MB = env.int("EVALSITE_LOG_LIMIT_MB", default=32)
-AGENT_CACHE = Path(env.str("EVALSITE_AGENT_CACHE", default="") or HOME / "cache" / "agents").expanduser().resolve()
-AGENT_FOLDERS = [Path(folder).expanduser().resolve() for folder in env.list("EVALSITE_AGENT_FOLDERS", default=[])]
-HARBOR_PYTHON = env.str("EVALSITE_HARBOR_PYTHON", default="")
-ARTIFACT_LIMIT_MB = env.int("EVALSITE_ARTIFACT_LIMIT_MB", default=256)
+ALLOWED_TASK_VARIABLES = _given.allowed_env
+BACKOFF_SEC = _given.backoff_sec
+LOST_AFTER_SEC = _given.lost_after_sec
+MIN_FREE_DISK_MB = _given.min_free_disk_mb
+MIN_FREE_MEMORY_MB = _given.min_free_memory_mb
+MAX_NETWORKS = _given.max_networks
+GPUS = _given.gpus
+LIST_CHANGES = _given.list_changes
+LOG_LIMIT_MB = _given.log_limit_mb
+AGENT_CACHE = _given.agent_cache or (HOME / "cache" / "agents").resolve()
+AGENT_FOLDERS = _given.agent_folders
+HARBOR_PYTHON = _given.harbor_python
+ARTIFACT_LIMIT_MB = _given.artifact_limit_mb
 
 # Events
 
-WEBHOOK_URLS = env.list("EVALSITE_WEBHOOK_URLS", default=[])
-WEBHOOK_SECRET = env.str("EVALSITE_WEBHOOK_SECRET", default="")
-HOOKS = env.list("EVALSITE_HOOKS", default=[])
-EVENTS = env.list("EVALSITE_EVENTS", default=[])
+WEBHOOK_URLS = _given.webhook_urls
+WEBHOOK_SECRET = _given.webhook_secret
+HOOKS = _given.hooks
+EVENTS = _given.events
 
 # Data
 
-DATABASES = {"default": services.database(env.str("DATABASE_URL", default=""), HOME)}
+DATABASES = {"default": services.database(_given.database_url, HOME)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 STORAGES = {
-    "default": services.storage(env.str("EVALSITE_STORAGE", default=""), HOME),
+    "default": services.storage(_given.storage, HOME),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
-KEEP_SNAPSHOTS_DAYS = env.float("EVALSITE_KEEP_SNAPSHOTS_DAYS", default=14)
-KEEP_LOGS_DAYS = env.float("EVALSITE_KEEP_LOGS_DAYS", default=0)
-CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", default="")
+KEEP_SNAPSHOTS_DAYS = _given.keep_snapshots_days
+KEEP_LOGS_DAYS = _given.keep_logs_days
+CELERY_BROKER_URL = _given.broker_url
 
 # The site
 
 DEBUG = False
-SECRET_KEY = env.str("EVALSITE_SECRET_KEY", default="") or generated_secret(HOME / "secret-key")
+SECRET_KEY_IS_GIVEN = bool(_given.secret_key)
+SECRET_KEY = _given.secret_key or generated_secret(HOME / "secret-key")
 OWNER_TOKEN = generated_secret(HOME / "owner-token")
 
-PUBLIC_URL = public_address.origin(env.str("EVALSITE_URL", default=""))
-PROXIES = public_address.networks(env.list("EVALSITE_PROXIES", default=["127.0.0.1", "::1"] if PUBLIC_URL else []))
-ALLOWED_HOSTS = [
-    *("localhost", "127.0.0.1", "[::1]"),
-    *public_address.host_names(PUBLIC_URL),
-    *env.list("EVALSITE_ALLOWED_HOSTS", default=[]),
-]
+PUBLIC_URL = _given.url
+_USUAL_PROXIES = [ip_network("127.0.0.1"), ip_network("::1")] if PUBLIC_URL else []
+PROXIES = _USUAL_PROXIES if _given.proxies is None else _given.proxies
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *public_address.host_names(PUBLIC_URL), *_given.allowed_hosts]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 
@@ -157,16 +154,16 @@ DATA_UPLOAD_MAX_NUMBER_FIELDS = 5_000
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-_LOG_LEVEL = env.str("EVALSITE_LOG_LEVEL", default="WARNING").upper()
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "filters": {"full_disk": {"()": "evalsite.failures.FullDiskFilter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["full_disk"]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
-        "evalsite": {"level": _LOG_LEVEL},
-        "trials": {"level": _LOG_LEVEL},
+        "evalsite": {"level": _given.log_level},
+        "trials": {"level": _given.log_level},
         "django.request": {"level": "ERROR"},
     },
 }

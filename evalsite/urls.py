@@ -1,8 +1,9 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from evalsite import checkup, login, monitoring
+from evalsite import checkup, error_pages, login, monitoring
 
+handler500 = error_pages.server_error
 urlpatterns = [
     path("login/", login.login, name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),

@@ -48,7 +48,7 @@ _ROUTES = {
     OPERATORS: """
         launch launch-plan launch-entry launch-starter launch-save launch-open import dataset-reward-key worker-prune
         dataset-check job-regrade-start job-prune regrade-cancel
-        job-pause job-resume job-cancel job-hide job-delete trial-cancel trial-rerun trial-void
+        job-pause job-resume job-limits job-cancel job-hide job-delete trial-cancel trial-rerun trial-void
         rerun rerun-ticked void-ticked shares share-revoke
         api:job-pause api:job-resume api:job-cancel api:job-rerun api:trial-cancel api:trial-rerun api:trial-void
     """,

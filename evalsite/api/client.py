@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import requests
-from tenacity import Retrying, retry_if_exception_type, wait_exponential
+from tenacity import Retrying, retry_if_exception_type, retry_if_not_exception_type, wait_exponential
 
 from trials.errors import InputError
 from trials.masking import mask_shapes
@@ -16,6 +16,10 @@ _TIMEOUTS_SEC = (10, 900)  # to connect, and for an answer: adding a dataset may
 
 class Unavailable(Exception):
     """The server gave no answer, which says nothing about the job."""
+
+
+class ServerFull(Unavailable):
+    """Trying again soon would not help."""
 
 
 class Client:
@@ -32,7 +36,7 @@ class Client:
     def call(self, method: str, path: str, **options: Any) -> Any:
         """Only for calls that do no harm when they arrive twice: it tries again while the server restarts."""
         retrying = Retrying(
-            retry=retry_if_exception_type(Unavailable),
+            retry=retry_if_exception_type(Unavailable) & retry_if_not_exception_type(ServerFull),
             stop=lambda state: (state.seconds_since_start or 0) >= self.patience_sec,  # which a signal may cut short
             wait=wait_exponential(0.25, max=5),
             reraise=True,
@@ -52,6 +56,8 @@ class Client:
         except requests.RequestException as error:
             raise Unavailable(f"{self.url} does not answer: {_cause(error)}") from None
         status = f"{answer.status_code} {printable(answer.reason)}"
+        if answer.status_code == 507:
+            raise ServerFull(f"{self.url} cannot go on, because its disk is full. Its operator must free some space.")
         if answer.status_code >= 500 or answer.status_code == 429:
             raise Unavailable(f"{self.url} answers {status}")
         if answer.is_redirect:

@@ -13,6 +13,7 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer
 
 from evalsite.api import about, datasets, imports, jobs, results, trials
+from evalsite.failures import full_disk
 from trials.errors import InputError, NotAllowed
 from trials.job_specs import explain
 from trials.lifecycle import LockChanged
@@ -74,6 +75,8 @@ def _refusal(status: int, detail: object) -> HttpResponse:
 
 @api.exception_handler(InputError)
 def _bad_input(request: HttpRequest, error: InputError) -> HttpResponse:
+    if sentence := full_disk(error):
+        return _refusal(507, sentence)
     return _refusal(403 if isinstance(error, NotAllowed) else 409 if isinstance(error, LockChanged) else 400, error)
 
 

@@ -1,48 +1,56 @@
-"""What every command shares: an up-to-date database, and the exit codes."""
+"""What every command shares: its way of reading flags, an up-to-date database, and who is acting."""
 
 import getpass
 import os
 import sys
-from enum import IntEnum
+from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from typing import Any, NoReturn
 
 from django.core.management import BaseCommand
 from django.core.management.base import CommandParser
 from django.db import connections
 
+from evalsite.cli import Exit
 from evalsite.database import migrate_if_needed
 from trials import activity
-from trials.errors import InputError
+
+__all__ = ["EvalsiteCommand", "Exit", "leave", "system_user"]
 
 
-class Exit(IntEnum):
-    DONE = 0
-    GATE_FAILED = 1
-    BAD_INPUT = 2
-    CANNOT_JUDGE = 3
+class _StoreOnce(Action):
+    """Takes the place of argparse's usual action, which keeps a flag's last value and drops the others."""
+
+    given = False
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, flag: str | None = None) -> None:
+        if self.given and getattr(namespace, self.dest) != values:
+            raise ArgumentError(self, "it is given twice, and takes only one value")
+        self.given = True
+        setattr(namespace, self.dest, values)
+
+
+class _Parser(CommandParser):
+    """Reads one command line. The parsers of subcommands are of this class too."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        for name in (None, "store"):
+            self.register("action", name, _StoreOnce)
 
 
 class EvalsiteCommand(BaseCommand):
     requires_system_checks: list[str] = []
-    suppressed_base_arguments = {
-        "--version",
-        "--verbosity",
-        "--settings",
-        "--pythonpath",
-        "--traceback",
-        "--no-color",
-        "--force-color",
-    }
 
     def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> CommandParser:
-        return super().create_parser(prog_name, subcommand, allow_abbrev=False, **options)
-
-    def run_from_argv(self, argv: list[str]) -> None:
-        try:
-            super().run_from_argv(argv)
-        except InputError as error:
-            print(f"evalsite: {error}", file=sys.stderr)
-            sys.exit(Exit.BAD_INPUT)
+        parser = _Parser(
+            prog=f"{prog_name} {subcommand}",
+            description=self.help,
+            called_from_command_line=self._called_from_command_line,  # type: ignore[attr-defined]
+        )
+        # Django reads these options of its own. Our commands do not offer them.
+        parser.set_defaults(settings=None, pythonpath=None, traceback=True, no_color=False, force_color=False)
+        self.add_arguments(parser)
+        return parser
 
     def execute(self, *args: Any, **options: Any) -> str | None:
         if not options.get("server"):  # whose data is elsewhere

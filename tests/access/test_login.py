@@ -1,4 +1,5 @@
 from datetime import timedelta
+from ipaddress import ip_network
 
 import pytest
 from axes.models import AccessAttempt
@@ -93,7 +94,7 @@ def test_changing_a_password_needs_the_old_one_and_ends_other_sessions():
     ],
 )
 def test_only_a_listed_proxy_is_believed(settings, peer, header, client, scheme):
-    settings.PROXIES = public_address.networks(["10.0.0.0/8"])
+    settings.PROXIES = [ip_network("10.0.0.0/8")]
     headers = [(b"x-forwarded-for", header.encode()), (b"x-forwarded-proto", b"https")]
     scope = {"type": "http", "scheme": "http", "client": [peer, 5000], "headers": headers}
     scope |= forwarded(scope)
@@ -104,5 +105,5 @@ def test_the_public_address_is_read_as_an_origin():
     assert public_address.origin(" HTTPS://Evals.Example:443/") == "https://evals.example"
     assert public_address.host_names("https://[::1]:8443") == ["[::1]"]
     for wrong in ("evals.example", "https://evals.example/evalsite"):
-        with pytest.raises(SystemExit, match="EVALSITE_URL"):
+        with pytest.raises(ValueError, match="not a scheme"):
             public_address.origin(wrong)

@@ -73,7 +73,7 @@ class Command(EvalsiteCommand):
 
 def _secret_key() -> str:
     """Web servers on several machines must honour each other's logins, and share only the database."""
-    if connection.vendor == "sqlite" or os.environ.get("EVALSITE_SECRET_KEY"):
+    if connection.vendor == "sqlite" or settings.SECRET_KEY_IS_GIVEN:
         return str(settings.SECRET_KEY)
     return hashlib.sha512(f"secret key {Installation.get().token}".encode()).hexdigest()
 
