@@ -5,9 +5,9 @@ import io
 import os
 import shutil
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
@@ -20,6 +20,7 @@ from filelock import FileLock
 
 from trials import archives
 from trials.formats import folders
+from trials.formats.discovery import Scan
 
 EXCERPT_BYTES = 256 << 10
 
@@ -50,8 +51,21 @@ def store(folder: Path, digest: str) -> None:
         default_storage.save(storage_name(digest), File(packed))
 
 
+def recognise(found: Scan, stored: Mapping[str, str]) -> None:
+    """Give each task that is the same as the stored one of its name that one's digest, and so its results.
+
+    A stored digest may also cover a __pycache__, and its files may have 0755 for what `chmod u+x` makes.
+    """
+    for name, task in found.tasks.items():
+        digest = stored.get(name)
+        if digest and digest != task.digest and default_storage.exists(storage_name(digest)):
+            as_stored = folders.digest(task.folder, same_modes={0o744: 0o755, 0o764: 0o755})
+            if as_stored == folders.digest(local_copy(digest)):
+                found.tasks[name] = replace(task, digest=digest)
+
+
 def local_copy(digest: str) -> Path:
-    folder: Path = settings.HOME / "cache" / "tasks" / digest
+    folder: Path = settings.HOME / "cache" / "task-files" / digest
     if folder.is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +76,7 @@ def local_copy(digest: str) -> Path:
             with default_storage.open(storage_name(digest)) as stored, NamedTemporaryFile() as packed:
                 shutil.copyfileobj(stored, packed)
                 packed.flush()
-                archives.unpack(Path(packed.name), draft, f"Task {digest[:12]}")
+                archives.unpack(Path(packed.name), draft, f"Task {digest[:12]}", is_ours=True)
             draft.rename(folder)
     return folder
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from trials.errors import InputError
-from trials.formats import folders, harbor_task, terminal_bench_task
+from trials.formats import absent_files, folders, harbor_task, terminal_bench_task
 from trials.formats.task import BrokenTask, TaskSpec
 
 MAX_DEPTH = 8
@@ -55,6 +55,7 @@ def scan(root: Path, root_name: str) -> Scan:
             spec = read_task(folder, folder_name)
             if twin := found.tasks.get(spec.name):
                 raise BrokenTask(".", f"has the same name, {spec.name!r}, as {twin.folder.relative_to(root)}")
+            absent_files.check(folder, spec, root)
             found.tasks[spec.name] = FoundTask(folder, spec, folders.digest(folder))
         except BrokenTask as broken:
             found.problems.append(Problem(task=place, file=broken.file, cause=broken.cause))

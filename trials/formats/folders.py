@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import re
 import stat
 import tarfile
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import IO
 
 from trials.formats.task import BrokenTask
@@ -14,73 +15,111 @@ MAX_TASK_BYTES = 10 << 30
 MAX_TASK_FILES = 200_000
 MAX_TEXT_BYTES = 4 << 20
 
+# Where an author runs and edits scripts. What lies in an environment may be the very subject of the task.
+_SCRIPT_FOLDERS = re.compile(r"\.|(steps/[^/]+/)?(tests|solution)(/.*)?", re.DOTALL)
+_TOOL_FOLDERS = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints"}
+_EDITORS_FILE = re.compile(r"(.+)~|\.(.+)\.sw[op]|\.#(.+)|#(.+)#")
+# Many systems give the group the right to write by default, and git does not record it.
+_SAME_MODE = {0o664: 0o644, 0o775: 0o755}
 
-def entries(root: Path) -> list[Path]:
-    """Every file, link and folder below `root`, in a fixed order."""
+
+def entries(root: Path, folder: str = "") -> list[Path]:
+    """Every file, link and folder of the task at `root`, or of one of its folders, in a fixed order."""
+    return _listed(root / folder, lambda parent, name: _is_left_out(root, parent, name))
+
+
+def _is_left_out(root: Path, parent: Path, name: str) -> bool:
+    """Tools leave these behind, and they must not make a task count as changed."""
+    if name == ".DS_Store" or (name == ".git" and parent == root and (parent / name).is_dir()):
+        return True
+    edited = _EDITORS_FILE.fullmatch(name)
+    is_litter = name in _TOOL_FOLDERS or (edited is not None and os.path.lexists(parent / max(edited.groups(""))))
+    return is_litter and bool(_SCRIPT_FOLDERS.fullmatch(str(parent.relative_to(root))))
+
+
+def _listed(top: Path, is_left_out: Callable[[Path, str], bool]) -> list[Path]:
     found, total = [], 0
-    for path in _walk(root):
+    for path in _walk(top, is_left_out):
         found.append(path)
         status = path.lstat()
         total += status.st_size
-        if len(found) > MAX_TASK_FILES or total > MAX_TASK_BYTES:
-            raise BrokenTask(".", f"a task may hold {MAX_TASK_FILES:,} files and {MAX_TASK_BYTES >> 30} GB at most")
+        check_size(len(found), total)
         if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-            raise BrokenTask(str(path.relative_to(root)), "is neither a file, a folder nor a link")
+            raise BrokenTask(str(path.relative_to(top)), "is neither a file, a folder nor a link")
     return sorted(found, key=lambda path: path.parts)
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def _walk(top: Path, is_left_out: Callable[[Path, str], bool]) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise error
 
-    for folder, folders, files in os.walk(root, onerror=refuse):
-        if Path(folder) == root:
-            folders[:] = [name for name in folders if name != ".git"]
-        yield from (Path(folder, name) for name in [*folders, *files] if name != ".DS_Store")
+    for folder, folders, files in os.walk(top, onerror=refuse):
+        parent = Path(folder)
+        for names in (folders, files):
+            names[:] = [name for name in names if not is_left_out(parent, name)]
+            yield from (parent / name for name in names)
 
 
-def digest(root: Path) -> str:
-    """Covers names, content, link targets and the executable bit; not times or owners."""
-    whole = hashlib.sha256()
-    for path in entries(root):
+def check_size(files: int, total_bytes: int) -> None:
+    if files > MAX_TASK_FILES or total_bytes > MAX_TASK_BYTES:
+        raise BrokenTask(".", f"a task may hold {MAX_TASK_FILES:,} files and {MAX_TASK_BYTES >> 30} GB at most")
+
+
+def kept_mode(mode: int) -> int:
+    """The permissions of a `stat` mode that we keep.
+
+    A worker holds a copy of each task. It must be able to read and remove that, and must get no setuid program.
+    """
+    return (mode & 0o1777) | (stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR)
+
+
+def digest(root: Path, folder: str = "", same_modes: Mapping[int, int] = {}) -> str:
+    """Covers names, content, link targets and modes; not times or owners."""
+    whole, same_modes = hashlib.sha256(), {**_SAME_MODE, **same_modes}
+    for path in entries(root, folder):
+        mode = kept_mode(path.lstat().st_mode)
+        mode = same_modes.get(mode, mode)
         if path.is_symlink():
             content = b"link " + os.fsencode(path.readlink())
         elif path.is_dir():
-            content = b"folder"
+            content = b"folder" if mode == 0o755 else b"folder %o" % mode
         else:
             with path.open("rb") as file:
-                content = b"%o " % _mode(path) + hashlib.file_digest(file, "sha256").digest()
-        whole.update(os.fsencode(path.relative_to(root)) + b"\0" + hashlib.sha256(content).digest())
+                content = b"%o " % mode + hashlib.file_digest(file, "sha256").digest()
+        whole.update(os.fsencode(path.relative_to(root / folder)) + b"\0" + hashlib.sha256(content).digest())
     return whole.hexdigest()
 
 
-def add_to_tar(archive: tarfile.TarFile, root: Path, prefix: str = "", executable: Collection[str] = ()) -> None:
-    """Add all below `root`, owned by root and with plain modes, so that equal digests give equal containers."""
-    for path in entries(root):
-        relative = path.relative_to(root)
-        info = tarfile.TarInfo(str(prefix / relative))
-        info.mode = 0o755 if str(relative) in executable else _mode(path)
-        info.mtime = int(path.lstat().st_mtime)
+def pack(root: Path, target: IO[bytes]) -> None:
+    with tarfile.open(fileobj=target, mode="w") as archive:
+        add_named(archive, ((path.relative_to(root), path) for path in entries(root)))
+    target.seek(0)
+
+
+def add_to_tar(archive: tarfile.TarFile, folder: Path, prefix: str = "", executable: Collection[str] = ()) -> None:
+    """Add all that is in a folder of a stored task."""
+    paths = _listed(folder, lambda parent, name: False)
+    add_named(archive, ((path.relative_to(folder), path) for path in paths), prefix, executable)
+
+
+def add_named(
+    archive: tarfile.TarFile, paths: Iterable[tuple[PurePath, Path]], prefix: str = "", executable: Collection[str] = ()
+) -> None:
+    """Add each path under its name, owned by root, with its mode and its time."""
+    for name, path in paths:
+        status, info = path.lstat(), tarfile.TarInfo(str(prefix / name))
+        info.mode = 0o755 if str(name) in executable else kept_mode(status.st_mode)
+        info.mtime = int(status.st_mtime)
         if path.is_symlink():
-            info.type, info.linkname = tarfile.SYMTYPE, str(path.readlink())
+            info.type, info.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115 - Path would respell it
             archive.addfile(info)
         elif path.is_dir():
             info.type = tarfile.DIRTYPE
             archive.addfile(info)
         else:
-            info.size = path.stat().st_size
+            info.size = status.st_size
             with path.open("rb") as file:
                 archive.addfile(info, file)
-
-
-def pack(root: Path, target: IO[bytes]) -> None:
-    with tarfile.open(fileobj=target, mode="w") as archive:
-        add_to_tar(archive, root)
-    target.seek(0)
-
-
-def _mode(path: Path) -> int:
-    return 0o755 if path.lstat().st_mode & stat.S_IXUSR else 0o644
 
 
 def inside(root: Path, relative: str) -> Path:
@@ -108,8 +147,12 @@ def read_text(root: Path, relative: str) -> str:
 
 def digest_of_all(root: Path, relatives: Sequence[str]) -> str:
     """One digest for several of a task's files and folders. That of a single folder is the folder's own."""
-    paths = [path for relative in relatives if (path := inside(root, relative)).exists()]
-    parts = [digest(path) if path.is_dir() else hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
+    root = root.resolve()
+    parts = [
+        digest(root, str(path.relative_to(root))) if path.is_dir() else hashlib.sha256(path.read_bytes()).hexdigest()
+        for relative in relatives
+        if (path := inside(root, relative)).exists()
+    ]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest() if len(parts) > 1 else "".join(parts)
 
 

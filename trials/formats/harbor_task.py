@@ -43,7 +43,7 @@ def read(root: Path, folder_name: str) -> TaskSpec:
         solution_env=config.solution.env,
         mcp_servers=[server.model_dump() for server in config.environment.mcp_servers],
         skills_dir=config.environment.skills_dir,
-        unsupported=reader.unsupported,
+        unsupported=[*reader.unsupported, *_seeds(root, steps)],
     )
     _check_services(spec, root)
     return compose_file.with_its_needs(spec, root)
@@ -133,7 +133,7 @@ class _Reader:
         spec = EnvironmentSpec(
             image=section.docker_image,
             context=folder,
-            context_digest=folders.digest(context) if context.is_dir() else "",
+            context_digest=folders.digest_of_all(self._root, [folder]),
             copy_context=not has_dockerfile and not compose and context.is_dir() and any(context.iterdir()),
             build_timeout_sec=section.build_timeout_sec,
             cpus=section.cpus,
@@ -155,6 +155,12 @@ class _Reader:
     def _check_script(self, file: str) -> None:
         if not self.unsupported:
             folders.check_script(self._root, file)
+
+
+def _seeds(root: Path, steps: list[StepSpec]) -> list[str]:
+    """Harbor starts the agent's session from this earlier conversation. Without it the task would be another."""
+    file = f"steps/{steps[0].name}/trajectory.json" if steps else "trajectory.json"
+    return [f"an agent that starts from the conversation in {file}"] if folders.inside(root, file).is_file() else []
 
 
 def _instruction(root: Path, file: str) -> str:
