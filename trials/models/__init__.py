@@ -5,12 +5,13 @@ from trials.models.attempts import Attempt, LogChunk, Step, VerifierResult, Void
 from trials.models.datasets import Dataset, DatasetVersion, Task
 from trials.models.entries import Entry
 from trials.models.events import Delivery
-from trials.models.jobs import COUNTED, UNJUDGED, Job, Lane, Trial
+from trials.models.jobs import COST_UNKNOWN, COUNTED, UNJUDGED, Job, Lane, Trial
 from trials.models.regrades import Regrade, RegradedAttempt, RegradedTask, Snapshot
 from trials.models.uploads import Upload
 from trials.models.workers import Installation, Worker
 
 __all__ = [
+    "COST_UNKNOWN",
     "COUNTED",
     "UNJUDGED",
     "Activity",

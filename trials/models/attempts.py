@@ -37,7 +37,10 @@ class Attempt(Result):
         ordering = ["trial_id", "number"]
         constraints = [models.UniqueConstraint(fields=["trial", "number"], name="one_attempt_per_number")]
         indexes = [
-            models.Index(fields=["outcome"], condition=models.Q(outcome=Outcome.RUNNING.value), name="attempt_running")
+            models.Index(fields=["outcome"], condition=models.Q(outcome=Outcome.RUNNING.value), name="attempt_running"),
+            models.Index(
+                fields=["phase", "trial"], condition=models.Q(outcome=Outcome.CANCELLED.value), name="attempt_cancelled"
+            ),
         ]
 
     def __str__(self) -> str:

@@ -13,6 +13,10 @@ from trials.outcomes import JUDGED, Outcome
 # The trials that count as not passed although no test failed them, and all the trials in a score's denominator.
 UNJUDGED = models.Q(outcome=Outcome.ERROR) | models.Q(outcome=Outcome.CANCELLED, agent_started=True)
 COUNTED = models.Q(outcome__in=JUDGED) | UNJUDGED
+# The trials that make a sum of costs a lower bound: their agent worked, and nothing says what that cost.
+COST_UNKNOWN = models.Q(cost_usd=None) & (
+    models.Q(agent_started=True) | models.Q(outcome__in=JUDGED) | models.Q(output_tokens__gt=0)
+)
 
 
 class Job(models.Model):
@@ -85,8 +89,7 @@ class Job(models.Model):
     @property
     def cost_is_lower_bound(self) -> bool:
         """Whether `cost_usd` leaves out trials whose agent worked at an unknown cost."""
-        worked = models.Q(agent_started=True) | models.Q(outcome__in=JUDGED) | models.Q(output_tokens__gt=0)
-        return self.cost_usd is not None and self.trials.filter(worked, cost_usd=None).exists()
+        return self.cost_usd is not None and self.trials.filter(COST_UNKNOWN).exists()
 
 
 class Lane(models.Model):

@@ -11,6 +11,7 @@ from trials.outcomes import RULES, Outcome, Reason, Rule
 _EXAMPLES = 2
 _SEARCHED_FOR_EXAMPLES = 30
 _ENTRIES = 6
+SUSPECT = Q(outcome=Outcome.FAILED) & ~Q(suspect="")
 
 
 @dataclass
@@ -51,4 +52,4 @@ def causes(trials: QuerySet[Trial]) -> list[Cause]:
 
 
 def suspects(trials: QuerySet[Trial]) -> QuerySet[Trial]:
-    return trials.filter(outcome=Outcome.FAILED).exclude(suspect="")
+    return trials.filter(SUSPECT)

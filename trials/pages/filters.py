@@ -9,9 +9,10 @@ from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
 from trials.formats.spelling import folded
-from trials.models import COUNTED, Attempt, Dataset, DatasetVersion, Entry, Job, Task, Trial, Void
-from trials.outcomes import RULES, Outcome, Phase, Reason
-from trials.pages.causes import suspects
+from trials.models import COUNTED, Dataset, DatasetVersion, Entry, Job, Task, Trial
+from trials.outcomes import RULES, Outcome, Reason
+from trials.pages.causes import SUSPECT
+from trials.second_chances import CANCELLED_ONCE, VOIDED_ONCE
 
 _MAX_ID = 2**63 - 1
 _NAMED_BY_ID: dict[str, Any] = {
@@ -21,12 +22,6 @@ _NAMED_BY_ID: dict[str, Any] = {
     "version": DatasetVersion,
     "task": Task,
     "without_task": Task,
-}
-_FLAGS_IN_WORDS = {
-    "counted": "those that count in the score",
-    "voided": "voided at some time",
-    "cancelled": "cancelled at some time",
-    "visible": "without hidden jobs",
 }
 
 
@@ -58,11 +53,17 @@ def _one_of(values: type[Outcome] | type[Reason]) -> forms.ChoiceField:
     return forms.ChoiceField(choices=[(value.value, value.value) for value in values])
 
 
-class Flag(django_filters.Filter):
+class Only(django_filters.Filter):
+    """A parameter that, if it is 1, keeps only the trials that meet a condition."""
+
     field_class = forms.TypedChoiceField
 
-    def __init__(self, method: str) -> None:
-        super().__init__(method=method, choices=[("1", "yes"), ("0", "no")], coerce=int)
+    def __init__(self, condition: Q, words: str) -> None:
+        super().__init__(choices=[("1", "yes"), ("0", "no")], coerce=int)
+        self.condition, self.words = condition, words
+
+    def filter(self, trials: QuerySet[Trial], wanted: int) -> QuerySet[Trial]:
+        return trials.filter(self.condition) if wanted else trials
 
 
 class TrialFilter(django_filters.FilterSet):
@@ -80,11 +81,11 @@ class TrialFilter(django_filters.FilterSet):
     difficulty = Repeated("difficulty", method="by_label")
     suite = Repeated("suite", method="by_label")
     tag = Repeated(method="by_tag")
-    suspect = Flag("only_suspects")
-    counted = Flag("only_counted")
-    voided = Flag("only_voided")
-    cancelled = Flag("only_cancelled")
-    visible = Flag("only_visible")
+    suspect = Only(SUSPECT, "suspect")
+    counted = Only(COUNTED, "those that count in the score")
+    voided = Only(VOIDED_ONCE, "voided at some time")
+    cancelled = Only(CANCELLED_ONCE, "cancelled at some time")
+    visible = Only(Q(job__hidden=False), "without hidden jobs")
     q = django_filters.CharFilter("task__name", "icontains")
 
     def __init__(self, data: QueryDict, queryset: QuerySet[Trial] | None = None, **options: Any) -> None:
@@ -112,22 +113,6 @@ class TrialFilter(django_filters.FilterSet):
         tagged = [pk for pk, tags in tasks if any(folded(str(tag)) in meant for tag in tags)]
         return trials.filter(task__in=tagged)
 
-    def only_suspects(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
-        return suspects(trials) if wanted else trials
-
-    def only_counted(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
-        return trials.filter(COUNTED) if wanted else trials
-
-    def only_voided(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
-        return trials.filter(pk__in=Void.objects.values("attempt__trial")) if wanted else trials
-
-    def only_cancelled(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
-        stopped = Attempt.objects.filter(outcome=Outcome.CANCELLED, phase__in=[Phase.AGENT, Phase.VERIFIER])
-        return trials.filter(Q(outcome=Outcome.CANCELLED) | Q(pk__in=stopped.values("trial"))) if wanted else trials
-
-    def only_visible(self, trials: QuerySet[Trial], name: str, wanted: int) -> QuerySet[Trial]:
-        return trials.filter(job__hidden=False) if wanted else trials
-
     def query(self, *without: str) -> QueryDict:
         """The request's filters alone: no sorting, paging or export."""
         kept = QueryDict(mutable=True)
@@ -142,12 +127,12 @@ class TrialFilter(django_filters.FilterSet):
             return
         for name, value in self.form.cleaned_data.items():
             if value and name not in ("outcome", "suspect", "q"):
-                yield _in_words(name, value), self.query(name).urlencode()
+                chosen = self.filters[name]
+                words = chosen.words if isinstance(chosen, Only) else _in_words(name, value)
+                yield words, self.query(name).urlencode()
 
 
 def _in_words(name: str, values: Any) -> str:
-    if name in _FLAGS_IN_WORDS:
-        return _FLAGS_IN_WORDS[name]
     title = name.replace("_", " ")
     if len(values) > 3:
         return f"{title}: {len(values):,} selected"
