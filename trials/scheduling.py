@@ -1,6 +1,10 @@
-"""Chooses the trial that a worker should run next. It only reads; `lifecycle.claim` acts on the choice."""
+"""Chooses the work that a worker should take next: a trial, or an attempt to regrade.
+
+It only reads. `lifecycle.claim` acts on the choice.
+"""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,7 +12,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from trials.agents import endpoints
-from trials.models import Attempt, Job, Lane, Trial, Worker
+from trials.models import Attempt, Job, Lane, Regrade, RegradedAttempt, RegradedTask, Task, Trial, Worker
 from trials.outcomes import Outcome
 
 
@@ -18,39 +22,108 @@ class Choice:
     lane: Lane
 
 
-def choose(worker: Worker) -> Choice | None:
-    now = timezone.now()
-    lanes_of = _open_lanes(worker, now)
-    if not lanes_of:
+@dataclass(frozen=True)
+class _JobQueue:
+    job: Job
+    lanes: list[Lane]
+    running: int
+
+    @property
+    def waiting_since(self) -> datetime:
+        return self.job.last_claim_at or self.job.created_at
+
+    def first(self, worker: Worker, promised_mb: int) -> tuple[Choice, Task] | None:
+        due = self.job.trials.filter(Q(not_before=None) | Q(not_before__lte=timezone.now()), outcome=Outcome.PENDING)
+        choice = _first_in(fitting(due, self.job, worker, promised_mb), self.lanes)
+        return (choice, choice.trial.task) if choice else None
+
+
+@dataclass(frozen=True)
+class _RegradeQueue:
+    job: Job
+    regrade: Regrade
+    running: int
+
+    @property
+    def waiting_since(self) -> datetime:
+        return self.regrade.created_at
+
+    def first(self, worker: Worker, promised_mb: int) -> tuple[RegradedAttempt, Task] | None:
+        due = regradable(worker, self.regrade, promised_mb).filter(not_before__lte=timezone.now())
+        related = ("task__new__dataset", "task__regrade", "attempt__trial__job")
+        choice = due.select_related(*related).defer("attempt__trial__job__lock").first()
+        return (choice, choice.task.new) if choice else None
+
+
+def choose(worker: Worker) -> Choice | RegradedAttempt | None:
+    lanes_of, regrades = _open_lanes(worker, timezone.now()), _open_regrades(worker)
+    if not lanes_of and not regrades:
         return None
-    running = list(
+    attempts = list(
         Attempt.objects.filter(outcome=Outcome.RUNNING)
         .order_by()
-        .values_list("trial__job_id", "worker_id", "config__limits__memory_mb", "trial__entry__model")
+        .values_list("trial__job", "worker", "worker__engine", "config__limits__memory_mb", "trial__entry__model")
     )
-    running_in = Counter(job_id for job_id, *_ in running)
-    promised_mb = sum(memory_mb or 0 for _, worker_id, memory_mb, _ in running if worker_id == worker.pk)
-    lanes_of = _within_provider_limits(lanes_of, [model for *_, model in running])
+    regrading = list(
+        RegradedAttempt.objects.filter(state=RegradedAttempt.State.RUNNING).values_list(
+            "task__regrade", "worker", "worker__engine", "task__new__memory_mb", "task__regrade__job__overrides"
+        )
+    )
+    promised_mb = sum(mb or 0 for _, pk, engine, mb, _ in attempts if _shares_memory(worker, pk, engine)) + sum(
+        _memory_mb(mb, overrides) for _, pk, engine, mb, overrides in regrading if _shares_memory(worker, pk, engine)
+    )
+    in_job, in_regrade = Counter(row[0] for row in attempts), Counter(row[0] for row in regrading)
+    lanes_of = _within_provider_limits(lanes_of, [model for *_, model in attempts])
+    queues: list[_JobQueue | _RegradeQueue] = [_JobQueue(job, lanes, in_job[job.pk]) for job, lanes in lanes_of.items()]
+    queues += [_RegradeQueue(regrade.job, regrade, in_regrade[regrade.pk]) for regrade in regrades]
 
-    # The job with the least running goes first, so a small job is never stuck behind a big one.
-    for job in sorted(lanes_of, key=lambda job: (running_in[job.pk], job.last_claim_at or job.created_at)):
-        if running_in[job.pk] >= job.concurrency:
+    # The queue with the least running goes first, so that a small job or a regrade is never stuck behind a big job.
+    for queue in sorted(queues, key=lambda queue: (queue.running, queue.waiting_since)):
+        if queue.running >= queue.job.concurrency:
             continue
-        due = job.trials.filter(Q(not_before=None) | Q(not_before__lte=now), outcome=Outcome.PENDING)
-        if choice := _first_in(fitting(due, job, worker, promised_mb), lanes_of[job]):
-            return choice
+        if found := queue.first(worker, promised_mb):
+            return found[0]
+        # Its memory is held for it as others end. Otherwise smaller trials would take every gap, and it would starve.
+        if promised_mb and not queue.running and (found := queue.first(worker, 0)):
+            promised_mb += _memory_mb(found[1].memory_mb, queue.job.overrides)
     return None
 
 
 def fitting(trials: QuerySet[Trial], job: Job, worker: Worker, promised_mb: int = 0) -> QuerySet[Trial]:
-    """Those that the worker's engine has room for. Trials share CPUs, but memory promised to one is taken."""
-    trials = trials.filter(task__gpus__lte=worker.gpus)
+    return trials.filter(_has_room("task", job, worker, promised_mb))
+
+
+def regradable(worker: Worker, regrade: Regrade, promised_mb: int = 0) -> QuerySet[RegradedAttempt]:
+    """What is left of a regrade that this worker has the snapshots, the variables and the room for."""
+    waiting = regrade.tasks.filter(_has_room("new", regrade.job, worker, promised_mb), state=RegradedTask.State.WAITING)
+    tasks = [pk for pk, needs in waiting.values_list("pk", "needs") if not worker.lacks(needs)]
+    pending = RegradedAttempt.objects.filter(task__in=tasks, state=RegradedAttempt.State.PENDING)
+    return pending.filter(engine__in=["", worker.engine])
+
+
+def _has_room(task: str, job: Job, worker: Worker, promised_mb: int) -> Q:
+    """The admission check, on the task behind this relation. Containers share CPUs, but promised memory is taken."""
+    condition = Q(**{f"{task}__gpus__lte": worker.gpus})
     for resource, room in (("cpus", worker.cpus), ("memory_mb", worker.memory_mb - promised_mb)):
         if resource not in job.overrides:
-            trials = trials.filter(**{f"task__{resource}__lte": max(room, 0)})
+            condition &= Q(**{f"{task}__{resource}__lte": max(room, 0)})
         elif job.overrides[resource] > room:
-            return trials.none()
-    return trials
+            return Q(pk__in=[])
+    return condition
+
+
+def _memory_mb(of_the_task: int, overrides: Mapping[str, float]) -> int:
+    return int(overrides.get("memory_mb", of_the_task))
+
+
+def _shares_memory(worker: Worker, other_id: int | None, its_engine: str | None) -> bool:
+    """`evalsite run` may start a second worker on the engine that the server's worker uses."""
+    return other_id == worker.pk or (bool(worker.engine) and its_engine == worker.engine)
+
+
+def _open_regrades(worker: Worker) -> list[Regrade]:
+    regrades = Regrade.objects.filter(finished_at=None).select_related("job").defer("job__lock")
+    return list(regrades.filter(job=worker.only_job_id) if worker.only_job_id else regrades)
 
 
 def _open_lanes(worker: Worker, now: datetime) -> dict[Job, list[Lane]]:

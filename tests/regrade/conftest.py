@@ -2,6 +2,7 @@ import pytest
 
 from tests.factories import make_worker, play, write_task
 from trials import datasets, launching, planning
+from trials import lifecycle as trials
 from trials.models import Attempt, Snapshot
 from trials.regrading import lifecycle
 from trials.regrading import planning as regrade_planning
@@ -39,7 +40,7 @@ class Story:
 
     def grade(self, *verdicts):
         for verdict in verdicts:
-            lifecycle.finish(lifecycle.claim(self.worker), verdict, "a log")
+            lifecycle.finish(trials.claim(self.worker), verdict, "a log")
         self.job.refresh_from_db()
 
     def outcomes(self):

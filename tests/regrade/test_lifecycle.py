@@ -10,7 +10,7 @@ from trials import datasets, locks
 from trials import lifecycle as trials
 from trials.errors import InputError
 from trials.importing import removal
-from trials.models import Regrade, Snapshot
+from trials.models import Attempt, Regrade, Snapshot
 from trials.outcomes import Phase, Reason
 from trials.records import Verdict
 from trials.regrading import lifecycle, snapshots
@@ -134,7 +134,7 @@ def test_only_a_worker_at_the_snapshots_engine_takes_it(story):
     story.run(PASS)
     story.change()
     regrade, elsewhere = story.start(), make_worker(engine="elsewhere")
-    assert (lifecycle.claim(elsewhere), Standing(regrade).waits_for()) == (None, "")
+    assert (trials.claim(elsewhere), Standing(regrade).waits_for()) == (None, "")
     trials.retire(story.worker)
     assert "in the Docker engine here, where no worker runs" in Standing(regrade).waits_for()
 
@@ -143,9 +143,9 @@ def test_a_worker_that_was_presumed_dead_changes_nothing(story):
     story.run(PASS)
     story.change()
     story.start()
-    lapsed = lifecycle.claim(story.worker)
+    lapsed = trials.claim(story.worker)
     lifecycle.lose(lapsed)
-    current = lifecycle.claim(story.worker)
+    current = trials.claim(story.worker)
     lifecycle.finish(lapsed, FAIL)
     lifecycle.finish(current, PASS)
     assert (story.outcomes(), board("set@2")) == (["passed"], {"oracle": [1, 0, 0]})
@@ -157,8 +157,14 @@ def test_what_happens_to_a_trial_meanwhile_is_never_overwritten(story):
     regrade = story.start()
     trials.void(story.job.trials.earliest("pk"), "Unfair.", "me")
     trials.rerun(story.job.trials.filter(reason="server_error"))
-    play(PASS)
-    story.grade(PASS, PASS, PASS)
+    regrading = []
+    for row in list(iter(lambda: trials.claim(story.worker), None)):
+        if isinstance(row, Attempt):
+            trials.finish(row.pk, PASS)
+        else:
+            regrading.append(row)
+    for row in regrading:
+        lifecycle.finish(row, PASS)
     assert list(story.job.trials.order_by("pk").values_list("outcome", flat=True)) == [
         *("error", "failed", "passed", "passed")
     ]
@@ -172,7 +178,7 @@ def test_cancelling_keeps_what_is_done_and_allows_another_regrade(story):
     with pytest.raises(InputError, match="being regraded already"):
         story.start()
     story.grade(PASS)
-    running = lifecycle.claim(story.worker)
+    running = trials.claim(story.worker)
     lifecycle.cancel(regrade, "me")
     lifecycle.finish(running, PASS)
     assert (story.outcomes(), story.job.versions.count()) == (["passed", "failed"], 2)

@@ -13,7 +13,7 @@ from trials import activity, locks, service_health
 from trials.errors import InputError
 from trials.events import outbox
 from trials.lifecycle import locked, next_revision
-from trials.models import Attempt, Job, Regrade, RegradedAttempt, RegradedTask, Trial, VerifierResult, Worker
+from trials.models import Attempt, Job, Regrade, RegradedAttempt, RegradedTask, Trial, VerifierResult
 from trials.outcomes import JUDGED, NO_REWARD, RULES, Outcome, Phase, Reason
 from trials.records import Verdict
 from trials.regrading.planning import RegradePlan, check_can_start, voiding_advice
@@ -65,42 +65,6 @@ def cancel(regrade: Regrade, by: str) -> None:
         for task in regrade.tasks.filter(state=RegradedTask.State.WAITING):
             _leave(task, f"The regrade was cancelled by {by}.")
         _settle(regrade)
-
-
-def takeable(worker: Worker, regrade: Regrade) -> QuerySet[RegradedAttempt]:
-    """What is left of a regrade that this worker has the snapshots, the variables and the size for."""
-    waiting = regrade.tasks.filter(state=RegradedTask.State.WAITING, new__gpus__lte=worker.gpus)
-    overrides = regrade.job.overrides
-    tasks = [
-        pk
-        for pk, needs, cpus, memory_mb in waiting.values_list("pk", "needs", "new__cpus", "new__memory_mb")
-        if not worker.lacks(needs)
-        and overrides.get("cpus", cpus) <= worker.cpus
-        and overrides.get("memory_mb", memory_mb) <= worker.memory_mb
-    ]
-    return RegradedAttempt.objects.filter(task__in=tasks, state=State.PENDING, engine__in=["", worker.engine])
-
-
-def choose(worker: Worker) -> RegradedAttempt | None:
-    regrades = Regrade.objects.filter(finished_at=None).select_related("job").defer("job__lock")
-    for regrade in regrades.filter(job=worker.only_job_id) if worker.only_job_id else regrades:
-        running = RegradedAttempt.objects.filter(task__regrade=regrade, state=State.RUNNING)
-        if running.count() < regrade.job.concurrency:
-            due = takeable(worker, regrade).filter(not_before__lte=timezone.now())
-            related = ("task__new__dataset", "task__regrade", "attempt__trial__job")
-            if chosen := due.select_related(*related).defer("attempt__trial__job__lock").first():
-                return chosen
-    return None
-
-
-def claim(worker: Worker) -> RegradedAttempt | None:
-    if not Regrade.objects.filter(finished_at=None).exists():
-        return None
-    with locked():
-        if turn := choose(worker):
-            turn.state, turn.worker, turn.tries = State.RUNNING, worker, turn.tries + 1
-            turn.save(update_fields=["state", "worker", "tries"])
-        return turn
 
 
 def finish(claimed: RegradedAttempt, verdict: Verdict, log: str = "") -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from django.db.models import Count, Q, QuerySet
 
+from trials import scheduling
 from trials.models import Regrade, RegradedAttempt, RegradedTask, Worker
 from trials.outcomes import Outcome
 from trials.pages.figures import counted
@@ -74,7 +75,7 @@ class Standing:
         """What no running worker can take."""
         pending = self.turns.filter(state=State.PENDING)
         for worker in self.workers().filter(blocked_because=""):
-            pending = pending.exclude(pk__in=lifecycle.takeable(worker, self.regrade))
+            pending = pending.exclude(pk__in=scheduling.regradable(worker, self.regrade))
         return pending
 
     @property

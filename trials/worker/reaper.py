@@ -1,4 +1,4 @@
-"""Ends the attempts of workers that have gone silent."""
+"""Ends the attempts and regrades of workers that have gone silent."""
 
 import logging
 import socket
@@ -11,8 +11,9 @@ from django.conf import settings
 from django.db.models import Q
 
 from trials import lifecycle, logs
-from trials.models import Attempt, Worker
+from trials.models import Attempt, RegradedAttempt, Worker
 from trials.outcomes import Outcome
+from trials.regrading import lifecycle as regrading
 
 # A longer gap between two looks means that we were away ourselves: asleep, frozen, or cut off from the database.
 _LONGEST_COUNTED_GAP_SEC = 2.0
@@ -51,10 +52,10 @@ class Reaper:
                 lifecycle.retire(worker, unless_seen_after=watch.heartbeat)
         self._watches = watches
 
-        abandoned = Attempt.objects.filter(
-            Q(worker=None) | Q(worker__stopped_at__isnull=False), outcome=Outcome.RUNNING
-        )
-        attempts = list(abandoned.select_related("worker"))
+        abandoned = Q(worker=None) | Q(worker__stopped_at__isnull=False)
+        for regrade in RegradedAttempt.objects.filter(abandoned, state=RegradedAttempt.State.RUNNING):
+            regrading.lose(regrade)
+        attempts = list(Attempt.objects.filter(abandoned, outcome=Outcome.RUNNING).select_related("worker"))
         for attempt in attempts:
             end_lost(attempt, f"The worker {attempt.worker or ''} stopped sending its heartbeat.")
         return bool(attempts)

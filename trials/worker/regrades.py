@@ -1,7 +1,6 @@
-"""Claims attempts that are to be graded again, and sees each through to its stored verdict."""
+"""Sees the regrade of an attempt through to its stored verdict."""
 
 import logging
-import threading
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from django.conf import settings
 from trials import artifacts, task_files
 from trials.evidence import plain_lines, suspicion
 from trials.formats.discovery import read_task
-from trials.models import RegradedAttempt, Worker
+from trials.models import RegradedAttempt
 from trials.outcomes import RULES, Phase, Reason
 from trials.records import Verdict
 from trials.regrading import lifecycle
@@ -27,70 +26,29 @@ from trials.runner.regrade import Remains, run_regrade
 from trials.worker.assigning import Keyring, recorder_for
 from trials.worker.clerk import Clerk
 
-State = RegradedAttempt.State
 _LOG_HEAD_BYTES, _LOG_TAIL_BYTES = 4_000, 12_000
 
 logger = logging.getLogger(__name__)
 
 
 class Regrades:
-    def __init__(self, row: Worker, engine: Engine, provider: Provider, keyring: Keyring, clerk: Clerk) -> None:
-        self._row, self._engine, self._provider, self._keyring, self._clerk = row, engine, provider, keyring, clerk
-        # Held from a claim until it is listed in `_stops`, so that whoever holds it sees every running turn there.
-        self._claiming = threading.Lock()
-        self._stops: dict[tuple[int, int], Stop] = {}  # by id and try
-        self._open = True
+    def __init__(self, engine: Engine, provider: Provider, keyring: Keyring, clerk: Clerk) -> None:
+        self._engine, self._provider, self._keyring, self._clerk = engine, provider, keyring, clerk
 
-    @property
-    def count(self) -> int:
-        return len(self._stops)
-
-    def claim(self) -> RegradedAttempt | None:
-        with self._claiming:
-            turn = self._clerk.do(lifecycle.claim, self._row) if self._open else None
-            if turn:
-                self._stops[turn.pk, turn.tries] = Stop()
-            return turn
-
-    def close(self, abort: bool) -> None:
-        """Claim no more. With `abort`, stop what runs; it goes back into the queue."""
-        with self._claiming:
-            self._open = False
-            for stop in list(self._stops.values()) if abort else ():
-                stop.request()
-
-    def run(self, turn: RegradedAttempt) -> None:
+    def run(self, turn: RegradedAttempt, stop: Stop) -> Verdict:
         journal = _Journal()
-        try:
-            verdict = self._verdict(turn, journal)
-            self._clerk.do(lifecycle.finish, turn, verdict, self._keyring.masker.text(journal.text()))
-        finally:
-            del self._stops[turn.pk, turn.tries]
+        verdict = self._verdict(turn, journal, stop)
+        self._clerk.do(lifecycle.finish, turn, verdict, self._keyring.masker.text(journal.text()))
+        return verdict
 
-    def watch(self) -> None:
-        """Stop the turns that are no longer ours, and queue again those that no worker is running."""
-        if not self._claiming.acquire(blocking=False):
-            return
-        try:
-            stops = dict(self._stops)
-            running = list(RegradedAttempt.objects.filter(state=State.RUNNING).select_related("worker"))
-        finally:
-            self._claiming.release()
-        for turn in running:
-            is_orphan = stops.pop((turn.pk, turn.tries), None) is None and turn.worker_id == self._row.pk
-            if is_orphan or turn.worker is None or turn.worker.stopped_at:
-                lifecycle.lose(turn)
-        for stop in stops.values():
-            stop.request()
-
-    def _verdict(self, turn: RegradedAttempt, journal: "_Journal") -> Verdict:
+    def _verdict(self, turn: RegradedAttempt, journal: "_Journal", stop: Stop) -> Verdict:
         try:
             remains = self._clerk.do(_remains, turn)
             if remains.images and not Snapshots(self._engine).present().keys() >= set(remains.images.values()):
                 return Verdict(Reason.UNKNOWN, Phase.VERIFIER, "the snapshot is no longer in its Docker engine.")
             if turn.tries > 1:  # the try before may have left a container of the same name
                 self._engine.sweep(lambda attempt_ids: attempt_ids - {turn.attempt_id})
-            work = self._assign(turn, journal)
+            work = self._assign(turn, journal, stop)
         except Exception as error:
             logger.exception("The regrade of attempt %s could not be prepared", turn.attempt_id)
             return Verdict(Reason.ENVIRONMENT_FAILED, Phase.VERIFIER, self._keyring.masker.text(str(error)))
@@ -99,7 +57,7 @@ class Regrades:
         finally:
             work.recorder.files.close().close()
 
-    def _assign(self, turn: RegradedAttempt, journal: "_Journal") -> Assignment:
+    def _assign(self, turn: RegradedAttempt, journal: "_Journal", stop: Stop) -> Assignment:
         task, values = turn.task.new, self._keyring.values
         folder = task_files.local_copy(task.digest)
         return Assignment(
@@ -117,7 +75,7 @@ class Regrades:
             queued_at=turn.not_before.timestamp(),
             backoff_sec=settings.BACKOFF_SEC,
             recorder=recorder_for(journal, self._keyring),
-            stop=self._stops[turn.pk, turn.tries],
+            stop=stop,
             agent_variables={},
             keys={},
             allowed_variables={name: values[name] for name in settings.ALLOWED_TASK_VARIABLES if name in values},

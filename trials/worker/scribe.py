@@ -11,7 +11,7 @@ from django.db import transaction
 from trials.events import outbox
 from trials.models import Attempt, LogChunk, Step
 from trials.outcomes import Outcome
-from trials.worker.clerk import patiently
+from trials.worker.clerk import DATABASE_AWAY, patiently
 
 _PAUSE_SEC = 0.02
 # A container that prints faster than the database takes it is made to wait.
@@ -26,6 +26,11 @@ class _Pending:
     log: bytearray = field(default_factory=bytearray)
     steps: dict[int, dict[str, Any]] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
+
+    def parts(self) -> list["_Pending"]:
+        log = [_Pending(self.offset, self.log)] if self.log else []
+        steps = [_Pending(steps={number: step}) for number, step in self.steps.items()]
+        return log + steps + [_Pending(columns={name: value}) for name, value in self.columns.items()]
 
 
 class Scribe:
@@ -65,14 +70,26 @@ class Scribe:
             with self._changed:
                 self._changed.wait_for(lambda: self._pending)
                 self._being_written, self._pending = self._pending, {}
-            try:
-                patiently.copy()(_write, self._being_written)
-            except Exception:
-                logger.exception("Output of the attempts %s could not be stored", list(self._being_written))
+            _store(self._being_written)
             with self._changed:
                 self._being_written = {}
                 self._changed.notify_all()
             time.sleep(_PAUSE_SEC)
+
+
+def _store(batch: dict[int, _Pending]) -> None:
+    """If the database refuses the batch, its parts go in one by one, so that only what it refuses is lost."""
+    try:
+        patiently.copy()(_write, batch)
+    except DATABASE_AWAY:
+        logger.exception("Output of the attempts %s could not be stored", list(batch))
+    except Exception:
+        parts = [{attempt_id: part} for attempt_id, pending in batch.items() for part in pending.parts()]
+        if len(parts) == 1:
+            logger.exception("The database refused a piece of the output of attempt %s", *parts[0])
+            return
+        for part in parts:
+            _store(part)
 
 
 @transaction.atomic

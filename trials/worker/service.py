@@ -14,9 +14,9 @@ from django.db import connection
 from django.utils import timezone
 
 from trials import lifecycle, scheduling, tasks
-from trials.models import Installation, Job, Worker
+from trials.models import Attempt, Installation, Job, Worker
 from trials.outcomes import Reason
-from trials.regrading import lifecycle as regrading
+from trials.records import Verdict
 from trials.runner.docker.engine import Engine
 from trials.runner.docker.images import Images
 from trials.runner.docker.networks import Networks
@@ -31,6 +31,7 @@ from trials.worker.courier import Courier
 from trials.worker.janitor import Janitor
 from trials.worker.regrades import Regrades
 from trials.worker.snapshots import SnapshotKeeper
+from trials.worker.work_queue import Claim, WorkQueue
 
 DEFAULT_SLOTS = 16
 _TICK_SEC = 0.2
@@ -59,10 +60,6 @@ class WorkerService:
     def variables(self) -> list[str]:
         return sorted(self._keyring.values)
 
-    @property
-    def _busy(self) -> int:
-        return self._attempts.count + self._regrades.count
-
     def register(self, only_job: Job | None = None) -> None:
         self.row = Worker.objects.create(
             host=socket.gethostname(),
@@ -72,8 +69,9 @@ class WorkerService:
             variables=self.variables,
             **self.janitor.report,
         )
+        self._queue = WorkQueue(self.row, self._clerk)
         self._attempts = Attempts(self.row, self._provider, self._keyring, self._clerk, self._keeper)
-        self._regrades = Regrades(self.row, self._engine, self._provider, self._keyring, self._clerk)
+        self._regrades = Regrades(self._engine, self._provider, self._keyring, self._clerk)
         self._reaper = reaper.Reaper(self.row.pk)
 
     def drain(self) -> None:
@@ -102,7 +100,7 @@ class WorkerService:
             except Exception:
                 logger.exception("Watching over the attempts failed")
             tick += 1
-            time.sleep(_TICK_SEC / 10 if self._draining and not self._busy else _TICK_SEC)
+            time.sleep(_TICK_SEC / 10 if self._draining and not self._queue.running else _TICK_SEC)
         celery_state.should_stop = 0
         self._clerk.do(lifecycle.retire, self.row)
         logger.info("Worker %s has left", self.row)
@@ -113,10 +111,9 @@ class WorkerService:
     def _done(self) -> bool:
         if not self._draining:
             return False
-        self._attempts.close(abort=self._abort_at is not None)
-        self._regrades.close(abort=self._abort_at is not None)
+        self._queue.close(abort=self._abort_at is not None)
         overdue = self._abort_at is not None and time.monotonic() - self._abort_at > _ABORT_PATIENCE_SEC
-        return overdue or not self._busy
+        return overdue or not self._queue.running
 
     def _start_celery(self) -> None:
         """Without Celery's own program, whose signal handling would wait for trials that can take hours."""
@@ -132,30 +129,34 @@ class WorkerService:
         threading.Thread(target=controller.start, name="celery", daemon=True).start()
 
     def _work(self) -> None:
-        """What a message sets off: regrade and run trials until there is none for this worker."""
-        while not self.janitor.blocked_because and (turn := self._regrades.claim()):
-            if self._busy < self._slots:
-                wake([self.row.queue])
-            self._regrades.run(turn)
-        while not self.janitor.blocked_because and (attempt := self._attempts.claim()):
-            if self._busy < self._slots:
-                wake([self.row.queue])
-            if self._attempts.run(attempt).reason is Reason.ENVIRONMENT_FAILED:
+        """What a message sets off: take work from the queue until there is none for this worker."""
+        while not self.janitor.blocked_because and (claim := self._queue.claim()):
+            try:
+                if self._queue.running < self._slots:
+                    wake([self.row.queue])
+                verdict = self._run(claim)
+            finally:
+                self._queue.release(claim)
+            if verdict.reason is Reason.ENVIRONMENT_FAILED:
                 # If the engine is down, find that out before the next trial spends a retry on it.
                 self.janitor.inspect()
 
+    def _run(self, claim: Claim) -> Verdict:
+        if isinstance(claim.row, Attempt):
+            return self._attempts.run(claim.row, claim)
+        return self._regrades.run(claim.row, claim.stop)
+
     def _watch(self, tick: int) -> None:
-        self._attempts.pass_on_cancels()
+        self._queue.pass_on_cancels()
         if tick % _TICKS_PER_BEAT:
             return
         self._beat()
-        self._attempts.end_orphans()
-        self._regrades.watch()
+        self._queue.end_orphans()
         connection_testing.take_waiting(self.row, self._keyring)
         if self._reaper.look():
             self.janitor.hurry()
-        has_room = self._busy < self._slots and not self._draining and not self.janitor.blocked_because
-        if has_room and (scheduling.choose(self.row) or regrading.choose(self.row)):
+        has_room = self._queue.running < self._slots and not self._draining and not self.janitor.blocked_because
+        if has_room and scheduling.choose(self.row):
             wake([self.row.queue])
 
     def _beat(self) -> None:

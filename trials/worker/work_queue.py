@@ -1,0 +1,88 @@
+"""Claims a worker's attempts and regrades, keeps the list of those that run, and stops them when it must."""
+
+import threading
+from dataclasses import dataclass, field
+
+from django.db.models import QuerySet
+
+from trials import lifecycle
+from trials.models import Attempt, RegradedAttempt, Worker
+from trials.outcomes import Outcome
+from trials.regrading import lifecycle as regrading
+from trials.runner.control import Stop
+from trials.worker.clerk import Clerk
+from trials.worker.reaper import end_lost
+
+
+@dataclass(eq=False)
+class Claim:
+    row: Attempt | RegradedAttempt
+    stop: Stop = field(default_factory=Stop)
+    cancelled: bool = False  # by a person, and not because this worker is leaving
+
+
+class WorkQueue:
+    def __init__(self, worker: Worker, clerk: Clerk) -> None:
+        self._worker, self._clerk = worker, clerk
+        # Held from a claim until it is listed, so that whoever holds it sees all that runs in `_claims`.
+        self._claiming = threading.Lock()
+        self._claims: set[Claim] = set()
+        self._open = True
+
+    @property
+    def running(self) -> int:
+        return len(self._claims)
+
+    def claim(self) -> Claim | None:
+        with self._claiming:
+            if not self._open or not (row := self._clerk.do(lifecycle.claim, self._worker)):
+                return None
+            claim = Claim(row)
+            self._claims.add(claim)
+            return claim
+
+    def release(self, claim: Claim) -> None:
+        self._claims.discard(claim)
+
+    def close(self, abort: bool) -> None:
+        """Claim no more. With `abort`, stop what runs; it goes back into the queue at no cost to its retries."""
+        with self._claiming:
+            self._open = False
+            for claim in self._claims.copy() if abort else ():
+                claim.stop.request()
+
+    def pass_on_cancels(self) -> None:
+        """Stop what was cancelled, and what has ended without us because we were presumed dead."""
+        if not (claims := self._claims.copy()):
+            return
+        cancel_requested = dict(self._our_attempts().values_list("pk", "cancel_requested"))
+        regrades = set(self._our_regrades().values_list("pk", "tries"))
+        for claim in claims:
+            if isinstance(claim.row, Attempt):
+                claim.cancelled |= cancel_requested.get(claim.row.pk, False)
+                is_wanted = claim.row.pk in cancel_requested and not claim.cancelled
+            else:
+                is_wanted = (claim.row.pk, claim.row.tries) in regrades
+            if not is_wanted:
+                claim.stop.request()
+
+    def end_orphans(self) -> None:
+        """End what is ours in the database but runs nowhere, as after a verdict that could not be stored."""
+        if not self._claiming.acquire(blocking=False):
+            return
+        try:
+            running = {claim.row for claim in self._claims.copy()}
+            attempts = [attempt for attempt in self._our_attempts().only("pk") if attempt not in running]
+            regrades = [regrade for regrade in self._our_regrades() if regrade not in running]
+        finally:
+            self._claiming.release()
+        for attempt in attempts:
+            end_lost(attempt, f"The worker {self._worker} lost track of this attempt. Its log tells why.")
+        for regrade in regrades:
+            regrading.lose(regrade)
+
+    def _our_attempts(self) -> QuerySet[Attempt]:
+        return Attempt.objects.filter(worker=self._worker, outcome=Outcome.RUNNING)
+
+    def _our_regrades(self) -> QuerySet[RegradedAttempt]:
+        return RegradedAttempt.objects.filter(worker=self._worker, state=RegradedAttempt.State.RUNNING)
