@@ -225,6 +225,7 @@ def test_what_is_missing_fails_only_in_ci(machine, absent, lacking):
         "pg_ctlcluster",
         "redis-server",
         "shellcheck",
+        "sshd",
         "tmux",
         "weed",
     } - {absent}:

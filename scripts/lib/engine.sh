@@ -17,9 +17,19 @@ record_docker_host() {
   if [[ $lines ]]; then echo "$lines" >"$file"; else rm -f "$file"; fi
 }
 
-install_docker() {
+install_dockerd() {
   # Docker's own packages conflict with Debian's, so any dockerd will do.
-  as_root sh -c 'command -v dockerd' >/dev/null || install_packages docker.io ca-certificates || return
+  if as_root sh -c 'command -v dockerd' >/dev/null; then return; fi
+  install_packages docker.io ca-certificates || return
+  # Images are built by the docker command. Newer releases keep it and its builder in packages of their own.
+  local package
+  for package in docker-cli docker-buildx; do
+    if apt-cache show "$package" >/dev/null 2>&1; then install_packages "$package" || return; fi
+  done
+}
+
+install_docker() {
+  install_dockerd || return
   if [[ -d /run/systemd/system ]]; then as_root systemctl start docker || true; fi
 }
 

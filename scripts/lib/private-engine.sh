@@ -18,9 +18,16 @@ flock --nonblock 8 || exit 0
 
 # A killed engine leaves these behind, and its process ids may since have gone to other programs.
 rm -f pid docker.sock exec/containerd/containerd.pid
-echo '{}' >daemon.json
 : >log
-unshare --net sh -c 'ip link set lo up && exec dockerd "$@"' dockerd \
+if [[ -d release ]]; then
+  # A release that current-engine.sh unpacked needs its own libraries, so the engine sees that /usr and no other.
+  echo '{"features": {"containerd-snapshotter": true}}' >daemon.json
+  launch=(unshare --net --mount sh -c 'ip link set lo up && mount --bind release/usr /usr && exec /usr/sbin/dockerd "$@"')
+else
+  echo '{}' >daemon.json
+  launch=(unshare --net sh -c 'ip link set lo up && exec dockerd "$@"')
+fi
+"${launch[@]}" dockerd \
   --config-file "$dir/daemon.json" --data-root "$dir/data" --exec-root "$dir/exec" --pidfile "$dir/pid" \
   --containerd-namespace "evalsite-$user" --host "unix://$dir/docker.sock" >>log 2>&1 8>&- &
 engine=$!
