@@ -1,9 +1,9 @@
 # One image for the web server and the workers. See docs/team-server.md.
 FROM python:3.12-slim-trixie
 
-# Tasks come by git; Compose tasks and BuildKit's Dockerfiles need Docker's own programs.
+# Tasks come by git, and Docker's own programs build their images and read their Compose files.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git docker-cli docker-compose docker-buildx \
+    && apt-get install --yes --no-install-recommends git git-lfs openssh-client docker-cli docker-compose docker-buildx \
     && rm -rf /var/lib/apt/lists/*
 
 COPY requirements.txt /source/

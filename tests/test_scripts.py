@@ -220,6 +220,7 @@ def test_what_is_missing_fails_only_in_ci(machine, absent, lacking):
     for name in {
         "chromium",
         "git",
+        "git-lfs",
         "nginx",
         "openssl",
         "pg_ctlcluster",

@@ -62,7 +62,7 @@ def choose(worker: Worker) -> Choice | RegradedAttempt | None:
     attempts = list(
         Attempt.objects.filter(outcome=Outcome.RUNNING)
         .order_by()
-        .values_list("trial__job", "worker", "worker__engine", "config__limits__memory_mb", "trial__entry__model")
+        .values_list("trial__job", "worker", "worker__engine", "config__limits__memory_mb", "config__model")
     )
     regrading = list(
         RegradedAttempt.objects.filter(state=RegradedAttempt.State.RUNNING).values_list(

@@ -62,7 +62,7 @@ def _lane_wait(lane: Lane, count: int, workers: list[Worker]) -> Wait | None:
             "One trial probes it now and then, and the rest go on when it answers."
         )
         return Wait("held", count, message, lane.evidence, lane.held_since)
-    running = Attempt.objects.filter(outcome=Outcome.RUNNING).order_by().values_list("trial__entry__model", flat=True)
+    running = Attempt.objects.filter(outcome=Outcome.RUNNING).order_by().values_list("config__model", flat=True)
     if (provider := lane.entry.provider) and (limit := endpoints.at_their_limit(running).get(provider)):
         return Wait(
             "retry", count, f"{lane.entry} takes turns: {provider} is limited to {limit} at once, over all jobs."

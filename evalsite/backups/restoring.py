@@ -25,6 +25,7 @@ from django.utils import timezone
 
 from evalsite import database
 from evalsite.backups import END, FILES, FORMAT, MANIFEST, TABLE_ENDING, TABLES, Manifest, Totals
+from trials import activity
 from trials.bulk import insert_rows
 from trials.errors import InputError
 from trials.models import Dataset, Installation, Job, Worker
@@ -55,6 +56,7 @@ def restore(path: Path) -> Totals:
     if connection.vendor != "sqlite":
         # Else it and its original would remove each other's containers. An SQLite file differs by its path.
         Installation.objects.update(token=secrets.token_hex())
+    activity.record("restored", f"the backup {path.name}")
     return totals
 
 

@@ -24,6 +24,9 @@ from trials.errors import InputError
 
 _ROWS_AT_ONCE = 200  # a row may hold a megabyte of log
 
+# Whoever gets hold of a backup must not be logged in by it.
+_LOGINS = {"sessions.Session", "evalsite.UserSession", "evalsite.LoginLink"}
+
 
 def write(path: Path) -> Totals:
     if path.exists():
@@ -49,7 +52,7 @@ def _fill(archive: tarfile.TarFile, scratch: Path) -> Totals:
         manifest = Manifest(format=FORMAT, evalsite=version("evalsite"), created_at=now, migrations=applied)
         _add(archive, MANIFEST, io.BytesIO(manifest.model_dump_json().encode()))
         for model in apps.get_models(include_auto_created=True):
-            if model._meta.label != "sessions.Session" and not model._meta.proxy:
+            if model._meta.label not in _LOGINS and not model._meta.proxy:
                 with TemporaryFile(dir=scratch) as table:
                     totals.rows += _dump(model, table)
                     _add(archive, f"{TABLES}{model._meta.db_table}{TABLE_ENDING}", table)

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from trials import activity, locks, service_health
+from trials import activity, mending, service_health
 from trials.errors import InputError
 from trials.events import outbox
 from trials.lifecycle import locked, next_revision
@@ -62,8 +62,11 @@ def start(plan: RegradePlan, by: str, files_only: bool = False) -> Regrade:
 def cancel(regrade: Regrade, by: str) -> None:
     """Tasks that are done keep their new verdicts, and the others their old ones."""
     with locked():
-        for task in regrade.tasks.filter(state=RegradedTask.State.WAITING):
+        waiting = list(regrade.tasks.filter(state=RegradedTask.State.WAITING))
+        for task in waiting:
             _leave(task, f"The regrade was cancelled by {by}.")
+        if waiting:
+            activity.record("cancelled", regrade.job, "its regrade")
         _settle(regrade)
 
 
@@ -127,7 +130,7 @@ def _apply(task: RegradedTask) -> None:
     task.state = RegradedTask.State.APPLIED
     task.save()
     if task.old_id != task.new_id:
-        _follow_in_job(job, task)
+        mending.follow_in_job(job, task.old, task.new)
 
 
 def why_unjudged(turn: RegradedAttempt) -> str:
@@ -154,25 +157,6 @@ def _replace_verdict(turn: RegradedAttempt) -> None:
     turn.state, turn.verdict = State.APPLIED, turn.verdict | {"grades": []}
     turn.save()
     outbox.trial_event("trial.regraded", attempt.trial_id, former_outcome=turn.former_outcome)
-
-
-def _follow_in_job(job: Job, task: RegradedTask) -> None:
-    """The lock names what the scores depend on, and that is now the new content."""
-    name = task.new.dataset.name
-    job.lock["tasks"] = [
-        locks.locked_task(name, task.new, job.overrides)
-        if (item["dataset"], item["name"], item["digest"]) == (name, task.old.name, task.old.digest)
-        else item
-        for item in job.lock.get("tasks", [])
-    ]
-    job.save(update_fields=["lock"])
-    job.versions.add(task.new.versions.latest("number"))
-    uncovered = set(job.trials.filter(task__dataset=task.new.dataset_id).values_list("task", flat=True).distinct())
-    for version in job.versions.filter(dataset=task.new.dataset_id).order_by("-number"):
-        if covered := uncovered.intersection(version.tasks.values_list("pk", flat=True)):
-            uncovered -= covered
-        else:
-            job.versions.remove(version)
 
 
 def _settle(regrade: Regrade) -> None:
