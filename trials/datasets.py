@@ -100,6 +100,8 @@ def _add(source: str, name: str, uploaded_as: str = "", progress: git.Progress =
                 f"No task could be read from {opened.origin}.{causes or ' A task has a task.toml or a task.yaml.'}"
             )
         name = checked_name(name or _default_name(opened, found), "A dataset")
+        if dataset := Dataset.objects.filter(name=name).first():
+            task_files.recognise(found, dict(dataset.current_version.tasks.values_list("name", "digest")))
         for done, task in enumerate(found.tasks.values()):
             progress("Storing the tasks", done, len(found.tasks))
             if not Task.objects.filter(digest=task.digest).exists():
