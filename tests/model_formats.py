@@ -10,20 +10,23 @@ _ids = count(1)
 def reply(path, request, message):
     forms = {"messages": _anthropic, "responses": _responses, "chat": _ollama}
     form = forms.get(path.partition("?")[0].rpartition("/")[2], _chat)
-    return form({"id": f"scripted_{next(_ids)}", "model": request["model"]}, message)
+    message = dict(message)
+    finish, usage = message.pop("finish", None), message.pop("usage", {})
+    return form({"id": f"scripted_{next(_ids)}", "model": request["model"]}, message, finish, usage)
 
 
 def _event(kind, **fields):
     return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
 
-def _chat(head, message):
+def _chat(head, message, finish, more_usage):
     head, calls = {**head, "created": 0}, message.get("tool_calls")
-    finish = "tool_calls" if calls else "stop"
+    finish = finish or ("tool_calls" if calls else "stop")
     usage = {
         "prompt_tokens": PROMPT_TOKENS,
         "completion_tokens": COMPLETION_TOKENS,
         "total_tokens": PROMPT_TOKENS + COMPLETION_TOKENS,
+        **more_usage,
     }
     choices = [{"index": 0, "message": message, "finish_reason": finish}]
     text = message["content"] or ""
@@ -35,23 +38,27 @@ def _chat(head, message):
     return {**head, "object": "chat.completion", "choices": choices, "usage": usage}, [*events, "data: [DONE]\n\n"]
 
 
-def _ollama(head, message):
+def _ollama(head, message, finish, more_usage):
     whole = {**head, "message": message, "done": True}
     return whole, [json.dumps(whole)]
 
 
-def _anthropic(head, message):
-    blocks = [{"type": "text", "text": message["content"]}] if message["content"] else []
+def _anthropic(head, message, finish, more_usage):
+    blocks = list(message.get("thinking_blocks", ()))
+    if message["content"]:
+        blocks.append({"type": "text", "text": message["content"]})
     for call in message.get("tool_calls", ()):
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
         blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
-    stop = "tool_use" if "tool_calls" in message else "end_turn"
-    usage = {"input_tokens": PROMPT_TOKENS, "output_tokens": COMPLETION_TOKENS}
+    stop = finish or ("tool_use" if "tool_calls" in message else "end_turn")
+    usage = {"input_tokens": PROMPT_TOKENS, "output_tokens": COMPLETION_TOKENS, **more_usage}
     whole = {**head, "type": "message", "role": "assistant", "content": blocks, "stop_reason": stop, "usage": usage}
     events = [_event("message_start", message={**whole, "content": [], "stop_reason": None})]
     for index, block in enumerate(blocks):
         if block["type"] == "text":
             empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        elif block["type"] == "thinking":
+            empty, delta = {"thinking": ""}, {"type": "thinking_delta", "thinking": block["thinking"]}
         else:
             empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
         events += [
@@ -62,7 +69,7 @@ def _anthropic(head, message):
     return whole, [*events, _event("message_delta", delta={"stop_reason": stop}, usage=usage), _event("message_stop")]
 
 
-def _responses(head, message):
+def _responses(head, message, finish, more_usage):
     items = [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in message.get("tool_calls", ())]
     if not items:
         content = [{"type": "output_text", "text": message["content"], "annotations": []}]
@@ -72,6 +79,7 @@ def _responses(head, message):
         "input_tokens": PROMPT_TOKENS,
         "output_tokens": COMPLETION_TOKENS,
         "total_tokens": PROMPT_TOKENS + COMPLETION_TOKENS,
+        **more_usage,
     }
     whole = {**head, "object": "response", "created_at": 0, "status": "completed", "output": items, "usage": usage}
     events = [_event("response.created", response={**whole, "status": "in_progress", "output": []})]

@@ -20,11 +20,21 @@ class Status:
     headers: dict = field(default_factory=dict)
 
 
+@dataclass
+class Raw:
+    """An answer that is sent as it is: a JSON body, or text of any type."""
+
+    body: dict | str
+    code: int = 200
+    content_type: str = "application/json"
+
+
 DROP, STALL = object(), object()
 
 
-def say(text):
-    return {"role": "assistant", "content": text}
+def say(text, **more):
+    """`finish` is the finish reason, `usage` adds to the token counts, and any other field goes into the message."""
+    return {"role": "assistant", "content": text, **more}
 
 
 def call(name, arguments, text=None):
@@ -49,7 +59,7 @@ def runs(*commands):
 
 
 class ModelServer:
-    """`models` maps a model's name to a function from the request to a message, a Status, DROP or STALL."""
+    """`models` maps a model's name to a function from the request to a message, a Status, Raw, DROP or STALL."""
 
     def __init__(self):
         self.models = {}
@@ -82,6 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
         script = self.server.script
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request["authorization"] = self.headers["Authorization"] or self.headers["x-api-key"]
+        request["headers"] = {name.lower(): value for name, value in self.headers.items()}
+        request.setdefault("model", self.path.rpartition("/")[2].partition(":")[0])  # Gemini's is in the path
         script.requests.append(request)
         model = script.models.get(request["model"])
         answer = model(request) if model else Status(404, f"The model {request['model']} does not exist")
@@ -89,6 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
             script.closed.wait(120)
         elif isinstance(answer, Status):
             self._send(answer.code, {"error": {"message": answer.message}}, answer.headers)
+        elif isinstance(answer, Raw):
+            self._send(answer.code, answer.body, {"Content-Type": answer.content_type})
         elif answer is not DROP:
             whole, events = model_formats.reply(self.path, request, answer)
             if request.get("stream"):

@@ -27,6 +27,15 @@ KEY_VARIABLES: dict[str, list[str]] = {
 # Goose's spelling of a provider's address.
 HOST_VARIABLES = frozenset(f"{provider.upper()}_HOST" for provider in (*KEY_VARIABLES, "ollama"))
 
+# Goose's names for providers, where they are not litellm's.
+_LITELLM_NAMES = {
+    "aws_bedrock": "bedrock",
+    "azure_openai": "azure",
+    "gcp_vertex_ai": "vertex_ai",
+    "google": "gemini",
+    "together": "together_ai",
+}
+
 _MODEL = re.compile(r"([\w.-]+)[/:]([^\s,]+)")
 
 
@@ -40,6 +49,11 @@ def model_name(text: str) -> str:
 
 def provider_of(model: str) -> str:
     return model.partition("/")[0]
+
+
+def litellm_name(model: str) -> str:
+    provider, slash, bare = model.partition("/")
+    return _LITELLM_NAMES.get(provider, provider) + slash + bare
 
 
 def key_variables(model: str) -> list[str]:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from typing import Any
 
-from trials import activity, providers
+from trials import activity, prices, providers
 from trials.errors import InputError
 from trials.models import Attempt, ConnectionTest, Endpoint, Entry, Lane, Price
 from trials.outcomes import Outcome
@@ -17,8 +18,35 @@ def recorded(model: str) -> dict[str, Any]:
     if not model:
         return {}
     endpoint = Endpoint.objects.filter(name=providers.provider_of(model)).values("api", "base_url", "key_variable")
-    price = Price.objects.filter(model=model).values("input_usd", "cached_usd", "output_usd")
+    price = Price.objects.filter(model=model).values(*prices.RATE_NAMES)
     return {name: row for name, rows in (("endpoint", endpoint), ("price", price)) if (row := rows.first())}
+
+
+def price_of(model: str) -> prices.Rates | None:
+    """Today's price: the saved one, or else litellm's."""
+    saved = recorded(model)
+    return saved.get("price") or prices.listed(_as_served(model, saved))
+
+
+def has_price(model: str) -> bool:
+    """Whether its calls will have a cost, which a cap needs. OpenRouter states the cost in each reply."""
+    return bool(price_of(model)) or providers.provider_of(model) == "openrouter"
+
+
+def check_provider(model: str) -> None:
+    """For an agent that calls through litellm."""
+    if not prices.litellm_knows(name := providers.provider_of(_as_served(model, recorded(model)))):
+        names = {*providers.KEY_VARIABLES, *Endpoint.objects.values_list("name", flat=True)}
+        hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, names, 1))
+        raise InputError(
+            f"{name} is neither a provider nor a saved endpoint.{hint} "
+            f"To save a server of your own: evalsite model endpoint {name} --base-url URL"
+        )
+
+
+def _as_served(model: str, saved: dict[str, Any]) -> str:
+    api = saved.get("endpoint", {}).get("api")
+    return f"{api}/{model.partition('/')[2]}" if api else model
 
 
 def key_needs(model: str, given: Collection[str] = (), provider_key: bool = True) -> list[list[str]]:

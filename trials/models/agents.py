@@ -46,6 +46,7 @@ class Price(models.Model):
     model = models.CharField(max_length=300, unique=True)
     input_usd = models.FloatField()
     cached_usd = models.FloatField(null=True, blank=True)  # null: as other input
+    cache_write_usd = models.FloatField(null=True, blank=True)  # null: prices.CACHE_WRITE_FACTOR times other input
     output_usd = models.FloatField()
 
     class Meta:
