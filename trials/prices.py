@@ -86,5 +86,5 @@ def _read(name: str) -> Any:
 
 def _package() -> Path:
     spec = find_spec("litellm")
-    assert spec and spec.origin
-    return Path(spec.origin).parent
+    assert spec
+    return Path(str(spec.origin)).parent

@@ -30,6 +30,8 @@ class Ending:
 
 
 class Agent(ABC):
+    is_one_command = False  # if so, the sandbox keeps its time limit, and a stall of the worker takes none of it
+
     def __init__(self, work: Assignment, sandbox: Sandbox) -> None:
         self.work, self.sandbox, self.recorder = work, sandbox, work.recorder
         self.options, self.service = work.kit.options, work.kit.service
@@ -89,7 +91,7 @@ class Agent(ABC):
         if ran.session and not ran.timed_out:
             self._sessions.append(ran.session)
         if ran.session is None and not self._sessions:
-            needs = f"sh, and the user {command.user}" if command.user else "sh"
+            needs = f"bash, and the user {command.user}" if command.user else "bash"
             evidence = f"No command can start in the container. Does its image have {needs}?\n{last_lines(ran.output)}"
             raise Fault(Reason.ENVIRONMENT_FAILED, evidence.strip())
         return ran

@@ -14,6 +14,8 @@ TRAJECTORY_FILE = "/logs/agent/trajectory.json"
 
 
 class CommandAgent(Agent):
+    is_one_command = True
+
     def install(self) -> None:
         self.install_saved_files()
         self._last_trajectory = b""

@@ -11,6 +11,8 @@ from trials.runner.sandbox import as_if_typed, uploading
 
 
 class OracleAgent(Agent):
+    is_one_command = True
+
     def run(self, instruction: str) -> Ending:
         work, solution = self.work, self.work.task.solution
         if solution == KEYSTROKE_SOLUTION:

@@ -51,6 +51,8 @@ _KEYS = {
 
 
 class GooseAgent(Agent):
+    is_one_command = True
+
     def install(self) -> None:
         extensions = {server.name: self._extension(server) for server in self.work.task.mcp_servers}
         if self.work.kit.files:
