@@ -31,7 +31,7 @@ def command_sec(*command: str | Path) -> float:
 def first_page_sec(site: Site) -> float:
     started = time.perf_counter()
     server = site.start("serve", "--port", "0")
-    site.link = wait_for(lambda: re.search(r"http://\S+", server.output.read_text()))[0]
+    site.printed_link = wait_for(lambda: re.search(r"http://\S+", server.output.read_text()))[0]
     log_in(site)
     taken = time.perf_counter() - started
     server.terminate()

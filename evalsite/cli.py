@@ -13,6 +13,7 @@ HELP = """\
 usage: evalsite COMMAND [options]
 
   serve      start the dashboard and a worker
+  login      print a new link that logs you in
   dataset    add, sync, compare, check, label or trust a dataset
   task       start a task of your own
   agent      list the agents, or save one of your own
@@ -23,6 +24,7 @@ usage: evalsite COMMAND [options]
   regrade    grade a job again with fixed tests, without the agents
   cancel     cancel a job
   import     read results of Harbor, Terminal-Bench or Goose
+  move       move an imported job to another dataset
   export     write tasks, trials, attempts or a leaderboard
   gate       pass or fail a job by its score, for CI
   worker     run trials, without the dashboard

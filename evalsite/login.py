@@ -1,4 +1,4 @@
-"""Logs people in: by name and password, or as the owner by the token in the link that `evalsite serve` prints."""
+"""Logs people in: by name and password, or by the token in a link that `evalsite serve` or `evalsite login` prints."""
 
 from collections.abc import Callable
 from urllib.parse import parse_qs
@@ -9,12 +9,12 @@ from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
-from django.utils.crypto import constant_time_compare
 from django.utils.encoding import escape_uri_path
 from django.utils.http import escape_leading_slashes, url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 
+from evalsite.accounts import lockout, login_links
 from evalsite.accounts.forms import LoginForm
 from evalsite.accounts.users import normal_name, owner
 
@@ -30,10 +30,10 @@ def token_link_middleware(get_response: Handler) -> Handler:
         query = request.GET.copy()
         del query["token"]
         address = escape_leading_slashes(escape_uri_path(request.path)) + (f"?{query.urlencode()}" if query else "")
-        problem = _log_in_owner(request, request.GET["token"])
+        problem = _log_in_by_link(request, request.GET["token"])
         if problem and not request.user.is_authenticated:
             return _login_page(request, address, problem, 403)
-        return HttpResponseRedirect(address)
+        return _let_in(request, address)
 
     return middleware
 
@@ -51,8 +51,8 @@ def login(request: HttpRequest) -> HttpResponse:
     else:
         pasted = request.POST.get("token", "").strip()
         token = parse_qs(pasted.partition("?")[2]).get("token", [pasted])[0]  # the whole link will do too
-        problem = _log_in_owner(request, token)
-    return _login_page(request, address, problem, 403) if problem else HttpResponseRedirect(address)
+        problem = _log_in_by_link(request, token)
+    return _login_page(request, address, problem, 403) if problem else _let_in(request, address)
 
 
 def locked_out(request: HttpRequest, *_: object) -> HttpResponse:
@@ -60,6 +60,12 @@ def locked_out(request: HttpRequest, *_: object) -> HttpResponse:
     minutes = settings.AXES_COOLOFF_TIME.total_seconds() / 60
     problem = f"Too many failed logins. Try again in {minutes:.0f} minutes, or ask an admin to unlock your account."
     return _login_page(request, _next_address(request), problem, 429)
+
+
+def _let_in(request: HttpRequest, address: str) -> HttpResponse:
+    response = HttpResponseRedirect(address)
+    lockout.remember_browser(response, request.user.get_username())
+    return response
 
 
 def _next_address(request: HttpRequest) -> str:
@@ -78,12 +84,10 @@ def _log_in_by_password(request: HttpRequest) -> str:
     return "That name and password do not match an account."
 
 
-def _log_in_owner(request: HttpRequest, token: str) -> str:
+def _log_in_by_link(request: HttpRequest, token: str) -> str:
     """Returns why not, or an empty string. It is not throttled: the token is too long to guess."""
-    if not token or not constant_time_compare(token, settings.OWNER_TOKEN):
-        return "That is not this installation's token."
-    if not (user := owner()).is_active:
-        return "The owner's link is disabled. Log in with your own name."
+    if (user := login_links.use(token)) is None:
+        return "That link has been used, has expired, or is not for this server."
     auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
     return ""
 

@@ -1,12 +1,28 @@
 import secrets
 
 from django.contrib.auth.models import User
+from django.contrib.sessions.base_session import AbstractBaseSession
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
 from evalsite.accounts.roles import Role, role_of
 from trials.models import Job
+
+
+class UserSession(AbstractBaseSession):
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="sessions")
+
+
+class LoginLink(models.Model):
+    """A link that has not been used yet."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="login_links")
+    digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"login link of {self.user}"
 
 
 class ApiToken(models.Model):

@@ -59,7 +59,6 @@ CELERY_BROKER_URL = _given.broker_url
 DEBUG = False
 SECRET_KEY_IS_GIVEN = bool(_given.secret_key)
 SECRET_KEY = _given.secret_key or generated_secret(HOME / "secret-key")
-OWNER_TOKEN = generated_secret(HOME / "owner-token")
 
 PUBLIC_URL = _given.url
 _USUAL_PROXIES = [ip_network("127.0.0.1"), ip_network("::1")] if PUBLIC_URL else []
@@ -72,6 +71,8 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 _COOKIE_SUFFIX = hashlib.sha256(SECRET_KEY.encode()).hexdigest()[:8]
 SESSION_COOKIE_NAME = f"evalsite_session_{_COOKIE_SUFFIX}"
 CSRF_COOKIE_NAME = f"evalsite_csrf_{_COOKIE_SUFFIX}"
+KNOWN_BROWSER_COOKIE_NAME = f"evalsite_browser_{_COOKIE_SUFFIX}"
+SESSION_ENGINE = "evalsite.accounts.sessions"
 LOGIN_URL = "login"
 LOGOUT_REDIRECT_URL = "login"
 
@@ -82,8 +83,10 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
 ]
 # Failed logins are counted in the database, so the limit holds across web processes.
-AXES_LOCKOUT_PARAMETERS = ["username", "ip_address"]  # either
-AXES_FAILURE_LIMIT = 10
+AXES_USERNAME_CALLABLE = "evalsite.accounts.lockout.counted_name"
+AXES_CLIENT_IP_CALLABLE = "evalsite.accounts.lockout.counted_address"
+AXES_LOCKOUT_PARAMETERS = "evalsite.accounts.lockout.counted_by"
+AXES_FAILURE_LIMIT = "evalsite.accounts.lockout.failure_limit"
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_LOCKOUT_CALLABLE = "evalsite.login.locked_out"

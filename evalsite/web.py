@@ -5,7 +5,7 @@ import signal
 import sys
 
 from evalsite import lifeline
-from evalsite.cli import collect_garbage_rarely
+from evalsite.cli import Exit, collect_garbage_rarely
 
 
 def main(host: str, port: int) -> None:
@@ -15,14 +15,18 @@ def main(host: str, port: int) -> None:
 
     # Daphne first: it must choose Twisted's reactor before anything else does.
     from daphne.endpoints import build_endpoint_description_strings
+    from daphne.http_protocol import WebRequest
     from daphne.server import Server
 
     from evalsite.asgi import application
 
+    # When a download fails midway, Daphne starts an error page, fails at that, and leaves the connection hanging.
+    WebRequest.handle_exception = lambda request, error: request.loseConnection()
+
     # No access log: the link that logs the owner in would be written to it.
     server = Server(application, build_endpoint_description_strings(host=host, port=port))
     server.run()
-    sys.exit(1 if server.abort_start else 0)
+    sys.exit(Exit.CANNOT_JUDGE if server.abort_start else Exit.DONE)
 
 
 if __name__ == "__main__":

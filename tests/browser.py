@@ -9,8 +9,9 @@ import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
+
+from evalsite.accounts import login_links, users
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -69,5 +70,5 @@ def page(browser):
 def visitor(live_server, page):
     """`visitor.visit("/jobs/")` opens a page of the live server."""
     page.visit = lambda path: page.goto(live_server.url + path)
-    page.visit(f"/?token={settings.OWNER_TOKEN}")
+    page.visit(f"/?token={login_links.new_token(users.owner())}")
     return page

@@ -51,7 +51,7 @@ class Site:
         self.env = inherited | QUICK | {"EVALSITE_HOME": str(home), "COLUMNS": "160"} | (env or {})
         for name in ("GITHUB_STEP_SUMMARY", "PYTHONDONTWRITEBYTECODE"):
             self.env.pop(name, None)
-        self.url = self.link = self.server = None
+        self.url = self.printed_link = self.server = None
         self._processes = []
 
     def start(self, *arguments, env=None):
@@ -78,17 +78,23 @@ class Site:
         return done
 
     def serve(self, *arguments, env=None):
-        """Start the server, and wait for its worker. Sets `url`, and `link`, which logs in."""
+        """Start the server, and wait for its worker. Sets `url`."""
         self.server = self.start("serve", "--port", "0", *arguments, env=env)
 
         def printed_link():
             assert self.server.poll() is None, self.server.output.read_text()
             return re.search(r"(http://\S+?)/\?token=\S+", self.server.output.read_text())
 
-        self.link, self.url = wait_for(printed_link).group(0, 1)
+        self.printed_link, self.url = wait_for(printed_link).group(0, 1)
         if workers := self.children("worker"):
             wait_for(lambda: self.query("SELECT 1 FROM trials_worker WHERE pid = ?", workers[0].pid))
         return self
+
+    @property
+    def link(self):
+        """A link that logs the owner in. Each works once, so this is another one every time."""
+        link, self.printed_link = self.printed_link, None
+        return link or self.run("login").stdout.strip()
 
     def children(self, word):
         """The server's child processes with this word in their command: `worker` or `evalsite.web`."""

@@ -1,29 +1,38 @@
 """Holds every request to the rule of its route, and names who is acting for the activity log."""
 
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.contrib.auth.models import AnonymousUser, User
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse, StreamingHttpResponse
 from django.shortcuts import render
 
-from evalsite.accounts import tokens
+from evalsite.accounts import sessions, tokens
 from evalsite.accounts.roles import Role, role_of
 from evalsite.accounts.rules import Permitted, rule_for, takes_tokens
 from trials import activity
 
+# How long a stream may go on after its reader has lost the right to it.
+RECHECK_SEC = 2.0
+
 
 class AccessMiddleware:
-    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
         self.get_response = get_response
 
-    def __call__(self, request: HttpRequest) -> HttpResponse:
+    def __call__(self, request: HttpRequest) -> HttpResponseBase:
         with activity.acting(None):
-            return self.get_response(request)
+            response = self.get_response(request)
+        if isinstance(response, StreamingHttpResponse) and isinstance(response.streaming_content, AsyncIterator):
+            response.streaming_content = _while_admitted(request, response.streaming_content)
+        return response
 
     def process_view(self, request: HttpRequest, *view: Any) -> HttpResponse | None:
-        route = request.resolver_match.view_name if request.resolver_match else ""
+        route = _route(request)
         needed = rule_for(route).needs(request.method)
         if needed is Role.STRANGER:
             return None
@@ -31,6 +40,28 @@ class AccessMiddleware:
         if route.startswith("api:") or (takes_tokens(route) and not request.user.is_authenticated):
             return _admit_token(request, needed)
         return _admit_session(request, needed)
+
+
+def _route(request: HttpRequest) -> str:
+    return request.resolver_match.view_name if request.resolver_match else ""
+
+
+async def _while_admitted(request: HttpRequest, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """It ends with an error, so that a download that is cut short cannot pass for a whole one."""
+    checked_at = time.monotonic()
+    async for chunk in chunks:
+        if time.monotonic() - checked_at >= RECHECK_SEC:
+            if await sync_to_async(_role_now)(request) < rule_for(_route(request)).needs(request.method):
+                raise PermissionDenied("A download was stopped, because its login or token has ended.")
+            checked_at = time.monotonic()
+        yield chunk
+
+
+def _role_now(request: HttpRequest) -> Role:
+    if _route(request).startswith("api:"):
+        token = tokens.presented(request)
+        return token.role_now if token else Role.STRANGER
+    return role_of(sessions.current_user(request.session.session_key))
 
 
 def _admit_session(request: HttpRequest, needed: Role) -> HttpResponse | None:

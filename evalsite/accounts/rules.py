@@ -49,7 +49,7 @@ _ROUTES = {
         launch launch-plan launch-entry launch-starter launch-save launch-open import dataset-reward-key worker-prune
         dataset-check job-regrade-start job-prune regrade-cancel
         job-pause job-resume job-limits job-cancel job-hide job-delete trial-cancel trial-rerun trial-void
-        rerun rerun-ticked void-ticked shares share-revoke
+        job-move api:job-move rerun rerun-ticked void-ticked shares share-revoke
         api:job-pause api:job-resume api:job-cancel api:job-rerun api:trial-cancel api:trial-rerun api:trial-void
     """,
     ADMINS: """

@@ -30,7 +30,7 @@ def create(user: User, name: str, role: Role, days: int | None = None) -> str:
         check_count("A token's days", days, 1, MAX_DAYS)
     secret = _PREFIX + secrets.token_urlsafe(32)
     expires_at = timezone.now() + timedelta(days=days) if days else None
-    columns = {"digest": _digest(secret), "role": role, "expires_at": expires_at}
+    columns = {"digest": digest(secret), "role": role, "expires_at": expires_at}
     token, is_new = ApiToken.objects.get_or_create(user=user, name=name, defaults=columns)
     if not is_new:
         raise InputError(f"{user} has a token named {name!r}. Revoke it, or choose another name.")
@@ -50,13 +50,13 @@ def presented(request: HttpRequest) -> ApiToken | None:
         return None
     now = timezone.now()
     in_force = ApiToken.objects.filter(user__is_active=True).exclude(expires_at__lte=now)
-    token = in_force.select_related("user").filter(digest=_digest(secret.strip())).first()
+    token = in_force.select_related("user").filter(digest=digest(secret.strip())).first()
     # Not on every call: a client that polls would keep taking the database's write lock.
     if token and (token.used_at is None or now - token.used_at > _USE_NOTED_EVERY):
         ApiToken.objects.filter(pk=token.pk).update(used_at=now)
     return token
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     # 256 random bits cannot be guessed, so they need no slow hash.
     return hashlib.sha256(secret.encode()).hexdigest()

@@ -9,7 +9,7 @@ urlpatterns = [
     path("users/", users.user_list, name="users"),
     path("users/<int:pk>/", users.change, name="user-change"),
     path("activity/", activity.activity, name="activity"),
-    path("shares/", sharing.shares, name="shares"),
+    path("shares/", sharing.share_list, name="shares"),
     path("shares/<int:pk>/revoke/", sharing.revoke, name="share-revoke"),
     path("shared/<slug:key>/", sharing.shared_leaderboard, name="shared-leaderboard"),
 ]

@@ -4,13 +4,14 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from axes.utils import reset as forget_failed_logins
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 
+from evalsite.accounts import lockout, shares
 from evalsite.accounts.roles import Role, grant
+from evalsite.models import SharedLeaderboard
 from trials import activity, lifecycle
 from trials.errors import InputError
 
@@ -53,13 +54,15 @@ def set_password(user: User, password: str | None = None) -> str:
     """It ends the user's sessions, and lifts a lock-out."""
     password = _give_password(user, password)
     user.save(update_fields=["password"])
-    unlock(user)
+    user.login_links.all().delete()
+    lockout.forget_failures(user.username)
     activity.record("changed", f"user {user}", "new password")
     return password
 
 
 def unlock(user: User) -> None:
-    forget_failed_logins(username=user.username)
+    lockout.forget_failures(user.username)
+    activity.record("unlocked", f"user {user}")
 
 
 def set_role(user: User, role: Role) -> None:
@@ -75,6 +78,9 @@ def set_enabled(user: User, enabled: bool) -> None:
     with _keeping_an_admin():
         user.is_active = enabled
         user.save(update_fields=["is_active"])
+        if not enabled:
+            user.sessions.all().delete()
+            user.login_links.all().delete()
         activity.record("enabled" if enabled else "disabled", f"user {user}")
 
 
@@ -82,6 +88,8 @@ def remove(user: User) -> None:
     if user.username == OWNER_NAME:
         raise InputError("The printed link would bring the owner back. Disable the owner instead.")
     with _keeping_an_admin():
+        for share in SharedLeaderboard.objects.filter(by=user.username):
+            shares.revoke(share, f"{user}, who shared it, was deleted.")
         user.delete()
         activity.record("deleted", f"user {user}")
 

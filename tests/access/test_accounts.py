@@ -33,7 +33,7 @@ def me(token):
 
 def test_an_admin_adds_changes_and_deletes_a_user():
     admin = logged_in("admin")
-    first = secret_on(admin.post("/users/", {"name": "Night-Shift", "role": "operator"}))
+    first = secret_on(admin.post("/users/", {"name": "Night-Shift", "role": "operator"}, follow=True))
     user = User.objects.get(username="night-shift")
     assert (role_of(user), user.check_password(first)) == (Role.OPERATOR, True)
     assert first not in admin.get("/users/").text
@@ -47,11 +47,33 @@ def test_an_admin_adds_changes_and_deletes_a_user():
     assert "night-shift,viewer,disabled" in b"".join(admin.get("/users/?export=csv")).decode()
     admin.post(f"/users/{user.pk}/", {"do": "enable"})
 
-    second = secret_on(admin.post(f"/users/{user.pk}/", {"do": "password"}))
+    theirs.force_login(user)
+    second = secret_on(admin.post(f"/users/{user.pk}/", {"do": "password"}, follow=True))
     assert User.objects.get(pk=user.pk).check_password(second)
     assert theirs.get("/jobs/").status_code == 302
     admin.post(f"/users/{user.pk}/", {"do": "remove"})
     assert not User.objects.filter(pk=user.pk).exists()
+
+
+def test_enabling_a_user_brings_no_old_session_back():
+    theirs, another = logged_in("viewer"), logged_in("operator")
+    command("user", "disable", "viewer")
+    command("user", "enable", "viewer")
+    assert (theirs.get("/jobs/").status_code, another.get("/jobs/").status_code) == (302, 200)
+    assert logged_in("viewer").get("/jobs/").status_code == 200
+
+
+def test_reloading_the_page_that_shows_a_secret_changes_nothing():
+    admin, viewer = logged_in("admin"), user_in("viewer")
+    for address, form, page in [
+        ("/users/", {"name": "new", "role": "viewer"}, "/users/"),
+        (f"/users/{viewer.pk}/", {"do": "password"}, "/users/"),
+        (f"/users/{user_in('admin').pk}/", {"do": "password"}, "/users/"),
+        ("/tokens/", {"name": "ci", "role": "viewer"}, "/tokens/"),
+    ]:
+        assert admin.post(address, form).url == page
+        secret = secret_on(admin.get(page))
+        assert secret not in admin.get(page).text + str(dict(admin.session))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +116,7 @@ def test_the_commands_manage_users_and_tokens(monkeypatch):
 
 def test_a_token_is_shown_once_stored_as_a_digest_and_revoked_by_its_user_or_an_admin():
     operator = logged_in("operator")
-    token = secret_on(operator.post("/tokens/", {"name": "ci", "role": "viewer"}))
+    token = secret_on(operator.post("/tokens/", {"name": "ci", "role": "viewer"}, follow=True))
     row = ApiToken.objects.get()
     assert token[4:] not in operator.get("/tokens/").text + str(ApiToken.objects.values().get())
     assert me(token).json()["role"] == "viewer"

@@ -1,16 +1,19 @@
+import io
 from datetime import timedelta
 from ipaddress import ip_network
 
 import pytest
 from axes.models import AccessAttempt
-from django.conf import settings
+from django.core.management import call_command
 from django.db.models import F
 from django.test import Client
 
 from evalsite import public_address
-from evalsite.accounts import users
+from evalsite.accounts import login_links, users
+from evalsite.models import LoginLink
 from evalsite.proxy import forwarded
 from tests.access.people import PASSWORD, logged_in, user_in
+from trials.errors import InputError
 
 pytestmark = pytest.mark.django_db
 
@@ -19,18 +22,41 @@ def log_in(name="viewer", password=PASSWORD, address="192.0.2.1", **more):
     return Client(REMOTE_ADDR=address).post("/login/", {"username": name, "password": password, **more})
 
 
-def test_the_printed_link_logs_the_owner_in_as_an_admin(client):
+def printed_link(*user):
+    call_command("login", *user, stdout=(output := io.StringIO()))
+    return output.getvalue().strip()
+
+
+def test_the_printed_link_logs_the_owner_in_once(client):
     assert 'name="password"' not in client.get("/login/").text
     assert client.get("/jobs/?token=wrong").status_code == 403
-    assert client.get(f"/users/?token={settings.OWNER_TOKEN}").url == "/users/"
-    assert client.get("/users/").status_code == 200
+    link = printed_link().replace("/?", "/users/?")
+    assert link.partition("=")[2] not in str(LoginLink.objects.values().get())
+    assert client.get(link).url == "/users/"
+    assert client.get(link, follow=True).status_code == 200  # who is logged in already loses nothing
+    again = Client().get(link)
+    assert (again.status_code, "has been used" in again.text, "evalsite login" in again.text) == (403, True, True)
 
 
-def test_disabling_the_owner_stops_the_link(client):
+def test_a_link_may_be_pasted_and_be_for_any_user(client):
+    viewer = user_in("viewer")
+    assert client.post("/login/", {"token": printed_link("Viewer")}, follow=True).wsgi_request.user == viewer
+
+
+def test_a_link_expires(client):
+    link = printed_link()
+    LoginLink.objects.update(expires_at=F("expires_at") - login_links.LIFETIME)
+    assert client.get(link).status_code == 403
+
+
+def test_disabling_a_user_ends_their_links_for_good(client):
     user_in("admin")
+    link = printed_link()
     users.set_enabled(users.owner(), False)
-    refusal = client.get(f"/?token={settings.OWNER_TOKEN}")
-    assert (refusal.status_code, "link is disabled" in refusal.text) == (403, True)
+    with pytest.raises(InputError, match="owner is disabled"):
+        printed_link()
+    users.set_enabled(users.owner(), True)
+    assert client.get(link).status_code == 403
 
 
 def test_a_password_logs_in_whatever_the_case_of_the_name_and_leads_only_to_our_own_pages():
@@ -41,25 +67,50 @@ def test_a_password_logs_in_whatever_the_case_of_the_name_and_leads_only_to_our_
     assert log_in(password=PASSWORD.upper()).status_code == 403
 
 
-def test_ten_failures_lock_the_name_everywhere_until_time_passes():
-    user_in("viewer"), user_in("operator")
-    tries = [log_in("VIEWER" if n % 2 else "viewer", "wrong", f"192.0.2.{n}").status_code for n in range(10)]
-    assert tries == [403] * 9 + [429]
-    locked = log_in(address="192.0.2.200")
+def test_ten_failures_lock_their_address_and_no_other_until_time_passes():
+    user_in("viewer")
+    assert [log_in("VIEWER" if n % 2 else "viewer", "wrong").status_code for n in range(10)] == [403] * 9 + [429]
+    locked = log_in()
     assert (locked.status_code, "Too many failed logins" in locked.text) == (429, True)
-    assert log_in("operator").status_code == 302
+    assert log_in(address="192.0.2.2").status_code == 302
     assert "wrong" not in "".join(AccessAttempt.objects.values_list("post_data", flat=True))
 
     AccessAttempt.objects.update(attempt_time=F("attempt_time") - timedelta(minutes=16))
     assert log_in().status_code == 302
 
 
-def test_ten_failures_lock_the_address_but_not_the_owners_link(client):
+def test_many_addresses_get_few_guesses_each_and_lock_no_user_out():
+    user_in("viewer")
+    for number in range(50):
+        log_in(password="wrong", address=f"198.51.100.{number}")
+    assert [log_in(password="wrong").status_code for _ in range(2)] == [403, 429]
+    assert (log_in().status_code, log_in(address="192.0.2.2").status_code) == (429, 302)
+
+
+def test_an_ipv6_network_counts_as_one_address():
     user_in("viewer")
     for number in range(10):
-        log_in(f"name{number}", address="127.0.0.1")
-    assert (log_in(address="127.0.0.1").status_code, log_in().status_code) == (429, 302)
-    assert client.get(f"/?token={settings.OWNER_TOKEN}", follow=True).wsgi_request.user == users.owner()
+        log_in(password="wrong", address=f"2001:db8::{number}")
+    assert (log_in(address="2001:db8::ff").status_code, log_in(address="2001:db8:1::1").status_code) == (429, 302)
+
+
+def test_a_stranger_at_the_same_address_stops_neither_a_known_browser_nor_a_link(client):
+    user_in("viewer"), user_in("operator")
+
+    def in_the_known_browser(name="viewer", password=PASSWORD):
+        client.post("/logout/")
+        return client.post("/login/", {"username": name, "password": password}).status_code
+
+    in_the_known_browser()
+    for name in ["viewer", "Known browser of viewer"] * 10:
+        log_in(name, "wrong", "127.0.0.1")
+    assert log_in(address="127.0.0.1").status_code == 429
+    assert (in_the_known_browser("operator"), in_the_known_browser()) == (429, 302)
+    assert Client().get(printed_link()).status_code == 302
+
+    assert [in_the_known_browser(password="wrong") for _ in range(10)] == [403] * 9 + [429]
+    users.unlock(user_in("viewer"))
+    assert in_the_known_browser() == 302
 
 
 def test_an_admin_unlocks_an_account():

@@ -1,11 +1,14 @@
 import csv
 import io
 import re
+from importlib import import_module
 
+from django.apps import apps
 from django.test import Client
 
+from evalsite.accounts import users
 from evalsite.models import SharedLeaderboard
-from tests.access.people import logged_in
+from tests.access.people import logged_in, user_in
 from tests.factories import PASS, make_job, play
 from trials import lifecycle
 from trials.importing import removal
@@ -64,6 +67,23 @@ def test_the_link_ends_when_it_is_revoked_or_its_job_deleted(results):
     assert [Client().get(link).status_code for link in (revoked, of_deleted)] == [404, 200]
     removal.delete_job(results.job)
     assert Client().get(of_deleted).status_code == 404
+    assert of_deleted not in operator.get("/shares/").text
+
+
+def test_deleting_a_user_revokes_their_links_and_no_others(results):
+    theirs = share()
+    logged_in("admin").post("/shares/")
+    anothers = SharedLeaderboard.objects.first().get_absolute_url()
+    users.remove(user_in("operator"))
+    assert [Client().get(link).status_code for link in (theirs, anothers)] == [404, 200]
+
+
+def test_an_upgrade_revokes_the_links_of_users_and_jobs_that_are_gone(results):
+    kept = share(f"job={results.job.pk}")
+    SharedLeaderboard.objects.create(by="deleted", query=f"job={results.job.pk}")
+    SharedLeaderboard.objects.create(by="operator", query=f"job={results.job.pk}&job=999")
+    import_module("evalsite.migrations.0002_sessions_and_login_links").revoke_orphaned_shares(apps, None)
+    assert SharedLeaderboard.objects.get().get_absolute_url() == kept
 
 
 def test_an_empty_site_has_nothing_to_share(db):

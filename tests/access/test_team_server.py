@@ -33,7 +33,7 @@ def team(new_site, engine, tmp_path_factory):
         site.start("serve", "--port", web_ports[1], "--concurrency", 0)
         token = site.python(SET_UP).strip()
         wait_for(lambda: all(map(listens, web_ports)) and site.query("SELECT 1 FROM trials_worker"))
-        assert f"{url}/?token=" in wait_for(server.output.read_text)
+        wait_for(lambda: f"{url}/?token=" in server.output.read_text())
         env = {"EVALSITE_TOKEN": token, "REQUESTS_CA_BUNDLE": str(certificate), "NO_PROXY": "localhost"}
         no_engine = {"DOCKER_HOST": f"unix://{folder}/absent.sock"}
         with closing(Site(folder / "ci-home", env | no_engine)) as ci:

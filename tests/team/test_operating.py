@@ -8,7 +8,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from django.conf import settings as site_settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage, storages
@@ -16,6 +15,7 @@ from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
 from evalsite import services
+from evalsite.accounts import login_links, users
 from tests.factories import FAIL, OUTAGE, PASS, make_job, make_worker, play
 from trials import artifacts, lifecycle, logs
 from trials.bundles import Bundle
@@ -124,12 +124,12 @@ def test_metrics_count_trials_errors_and_workers(admin_client, tmp_path):
 
 
 def test_the_request_log_names_routes_and_users_and_no_secret(db, client, caplog, tmp_path):
-    job = make_job(tmp_path)
+    job, token = make_job(tmp_path), login_links.new_token(users.owner())
     with caplog.at_level(logging.INFO, "evalsite.requests"):
         assert client.get("/healthz").text == "ok\n"
-        client.get(f"/?token={site_settings.OWNER_TOKEN}")
+        client.get(f"/?token={token}")
         client.get(job.get_absolute_url())
-    assert site_settings.OWNER_TOKEN not in caplog.text
+    assert token not in caplog.text
     assert "healthz" not in caplog.text
     assert caplog.messages[-1].startswith(f"GET job/{job.pk} 200 ")
     assert caplog.messages[-1].endswith(" ms owner")

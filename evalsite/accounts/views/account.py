@@ -15,6 +15,7 @@ from evalsite.accounts.forms import TokenForm
 from evalsite.accounts.guard import user_of
 from evalsite.accounts.roles import Role, role_of
 from evalsite.accounts.tables import TokenTable
+from evalsite.accounts.views import shown_once
 from evalsite.models import ApiToken
 from trials import activity
 from trials.errors import InputError
@@ -37,18 +38,16 @@ def account(request: HttpRequest) -> HttpResponse:
 @never_cache
 def token_list(request: HttpRequest) -> HttpResponseBase:
     user = user_of(request)
-    form, secret, problem = TokenForm(role_of(user)), "", ""
+    form, problem = TokenForm(role_of(user)), ""
     if request.method == "POST":
         filled = TokenForm(role_of(user), request.POST)
         try:
-            secret = tokens.create(user, **filled.checked())
+            return shown_once.redirect_with(request, "tokens", secret=tokens.create(user, **filled.checked()))
         except InputError as error:
             form, problem = filled, str(error)
     table = TokenTable(_tokens_for(user))
-    return csv_export(request, table) or render(
-        request,
-        "accounts/tokens.html",
-        {"table": paged(request, table), "form": form, "secret": secret, "problem": problem},
+    return csv_export(request, table) or shown_once.render_with(
+        request, "accounts/tokens.html", {"table": paged(request, table), "form": form, "problem": problem}
     )
 
 

@@ -3,11 +3,12 @@
 from urllib.parse import urlsplit
 
 from django.contrib import messages
-from django.http import Http404, HttpRequest, HttpResponseBase, QueryDict
+from django.http import Http404, HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from evalsite.accounts import shares
 from evalsite.accounts.tables import ShareTable
 from evalsite.models import SharedLeaderboard
 from leaderboards.exports import report, sheets
@@ -24,7 +25,7 @@ from trials.views.actions import action
 
 
 @explains_bad_input
-def shares(request: HttpRequest) -> HttpResponseBase:
+def share_list(request: HttpRequest) -> HttpResponseBase:
     if request.method == "POST":
         share = _share(Query(request.GET), request.user.get_username())
         link = request.build_absolute_uri(share.get_absolute_url())
@@ -47,9 +48,7 @@ def _share(query: Query, by: str) -> SharedLeaderboard:
 
 @action
 def revoke(request: HttpRequest, pk: int) -> None:
-    share = get_object_or_404(SharedLeaderboard, pk=pk)
-    share.delete()
-    activity.record("revoked", f"link to the leaderboard {share}")
+    shares.revoke(get_object_or_404(SharedLeaderboard, pk=pk))
     messages.success(request, "That link no longer works.")
 
 
@@ -57,11 +56,9 @@ def revoke(request: HttpRequest, pk: int) -> None:
 @require_safe
 def shared_leaderboard(request: HttpRequest, key: str) -> HttpResponseBase:
     """The visitor's own query string chooses nothing but the download."""
-    share = get_object_or_404(SharedLeaderboard, key=key)
-    try:
-        query = Query(QueryDict(share.query))
-    except InputError:
-        raise Http404 from None  # its job or dataset was deleted
+    query = shares.query_of(get_object_or_404(SharedLeaderboard, key=key))
+    if query is None:
+        raise Http404
     board, by = Board(load(query.scope()), query.exclude_errors), query.given["by"]
     if request.GET.get("export") == "csv":
         return _download(request, sheets.leaderboard([board], by))

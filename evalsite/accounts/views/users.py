@@ -2,13 +2,14 @@ from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.cache import never_cache
 
 from evalsite.accounts import users
 from evalsite.accounts.forms import RoleForm, UserForm
 from evalsite.accounts.roles import GRANTABLE
 from evalsite.accounts.tables import UserTable
+from evalsite.accounts.views import shown_once
 from trials.errors import InputError
 from trials.pages.base_tables import csv_export, paged
 from trials.views.actions import action
@@ -23,7 +24,8 @@ def user_list(request: HttpRequest) -> HttpResponseBase:
         password = users.add(**form.checked())
     except InputError as error:
         return _page(request, form=form, problem=str(error))
-    return _page(request, password=password, password_of=users.normal_name(form.cleaned_data["name"]))
+    name = users.normal_name(form.cleaned_data["name"])
+    return shown_once.redirect_with(request, "users", password=password, password_of=name)
 
 
 @never_cache
@@ -35,7 +37,7 @@ def change(request: HttpRequest, pk: int) -> HttpResponse:
             password = users.set_password(user)
             if user == request.user:
                 update_session_auth_hash(request, user)
-            return _page(request, password=password, password_of=user.username)
+            return shown_once.redirect_with(request, "users", password=password, password_of=user.username)
         case "role":
             users.set_role(user, role := RoleForm(request.POST).checked()["role"])
             messages.success(request, f"{user} now has the role {role.label}.")
@@ -59,4 +61,4 @@ def _table() -> UserTable:
 
 def _page(request: HttpRequest, **context: object) -> HttpResponse:
     usual = {"table": paged(request, _table()), "form": UserForm(), "roles": GRANTABLE, "owner": users.OWNER_NAME}
-    return render(request, "accounts/users.html", usual | context)
+    return shown_once.render_with(request, "accounts/users.html", usual | context)

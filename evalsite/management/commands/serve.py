@@ -10,6 +10,7 @@ import psutil
 from django.conf import settings
 from django.db import connection
 
+from evalsite.accounts import login_links, users
 from evalsite.management.base import EvalsiteCommand
 from evalsite.supervisor import Child
 from trials.errors import InputError
@@ -65,8 +66,16 @@ class Command(EvalsiteCommand):
             if web.process.poll() is not None:
                 raise InputError("The web server could not start. The lines above say why.")
             time.sleep(0.02)
-        link = f"{settings.PUBLIC_URL or f'http://{_bracketed(host)}:{port}'}/?token={settings.OWNER_TOKEN}"
-        self.stdout.write(f"\nEvalsite is running. This link logs you in:\n\n    {link}\n\n")
+        address = f"http://{_bracketed(host)}:{port}"
+        login_links.note_address(address)
+        if (owner := users.owner()).is_active:
+            self.stdout.write(
+                f"\nEvalsite is running. This link logs you in:\n\n    {login_links.new_link(owner)}\n\n"
+                "It works once, within an hour. `evalsite login` prints a new one."
+            )
+        else:
+            self.stdout.write(f"\nEvalsite is running at {settings.PUBLIC_URL or address}/")
+        connection.close()
         self.stdout.write(f"Data is in {settings.HOME}. Ctrl-C stops it.")
         self.stdout.flush()
 

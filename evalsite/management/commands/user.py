@@ -13,9 +13,9 @@ _ACTIONS = {
     "role": "change an account's role",
     "password": "give an account a new password, and print it",
     "unlock": "forget an account's failed logins",
-    "disable": "stop an account's logins, sessions and tokens",
-    "enable": "undo `disable`",
-    "remove": "delete an account and its tokens",
+    "disable": "end an account's sessions, and stop its logins and tokens",
+    "enable": "let a disabled account log in again",
+    "remove": "delete an account, and revoke its tokens and the links that it shared",
 }
 
 
@@ -42,9 +42,8 @@ class Command(EvalsiteCommand):
             case "list":
                 users.owner()
                 for user in User.objects.order_by("username"):
-                    self.stdout.write(
-                        f"{user.username}\t{granted_to(user).label}" + "\tdisabled" * (not user.is_active)
-                    )
+                    state = "" if user.is_active else "\tdisabled"
+                    self.stdout.write(f"{user.username}\t{granted_to(user).label}{state}")
             case "add":
                 made = users.add(name, GRANTABLE[options["role"]], given)
             case "password":

@@ -1,0 +1,33 @@
+"""Revokes the links to shared leaderboards, also when what they show is deleted."""
+
+from typing import TYPE_CHECKING, Any
+
+from django.http import QueryDict
+
+from evalsite.models import SharedLeaderboard
+from trials import activity
+from trials.errors import InputError
+
+if TYPE_CHECKING:
+    from leaderboards.forms import Query
+
+
+def query_of(share: SharedLeaderboard) -> "Query | None":
+    """None if its job or dataset was deleted."""
+    from leaderboards.forms import Query  # late: every command loads this module, and few need the statistics
+
+    try:
+        return Query(QueryDict(share.query))
+    except InputError:
+        return None
+
+
+def revoke(share: SharedLeaderboard, why: str = "") -> None:
+    share.delete()
+    activity.record("revoked", f"link to the leaderboard {share}", why)
+
+
+def revoke_dead(**signal: Any) -> None:
+    for share in SharedLeaderboard.objects.all():
+        if query_of(share) is None:
+            revoke(share, "What it showed was deleted.")

@@ -1,0 +1,41 @@
+"""Carries a new password or token over a redirect, so that reloading the page that shows it makes no other.
+
+It travels in a cookie, because the session would put it into the database.
+"""
+
+from django.conf import settings
+from django.core import signing
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+_COOKIE = "evalsite_shown_once"
+_LIFETIME_SEC = 60
+
+
+def redirect_with(request: HttpRequest, route: str, **secrets: str) -> HttpResponse:
+    response = redirect(route)
+    response.set_cookie(
+        _COOKIE,
+        signing.dumps(secrets, salt=_salt(request)),
+        max_age=_LIFETIME_SEC,
+        path=response["Location"],
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        samesite="Strict",
+    )
+    return response
+
+
+def render_with(request: HttpRequest, template: str, context: dict[str, object]) -> HttpResponse:
+    """The page, with what `redirect_with` was given in its context."""
+    try:
+        secrets = signing.loads(request.COOKIES.get(_COOKIE, ""), salt=_salt(request), max_age=_LIFETIME_SEC)
+    except signing.BadSignature:
+        return render(request, template, context)
+    response = render(request, template, context | secrets)
+    response.delete_cookie(_COOKIE, path=request.path)
+    return response
+
+
+def _salt(request: HttpRequest) -> str:
+    return f"shown once to {request.user.pk}"
