@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 from trials import archives, git
 from trials.errors import InputError
 from trials.masking import mask_shapes
+from trials.public_datasets import PUBLIC_DATASETS, PublicDataset
 
 _SUFFIX = re.compile(r"\.(?:git|zip|tgz|tar(?:\.(?:gz|bz2|xz))?)$", re.IGNORECASE)
 
@@ -52,5 +54,16 @@ def _fetch(address: git.Address, checkout: Path, progress: git.Progress) -> Sour
     folder = Path(os.path.realpath(checkout / address.folder.strip("/")))
     if not os.path.isdir(folder) or not folder.is_relative_to(checkout):  # noqa: PTH112 - as above
         raise InputError(f"The repository has no folder {address.folder!r}.")
+    for public in PUBLIC_DATASETS:
+        if public.tasks and git.Address.parse(public.source) == address:
+            _keep_only_its_tasks(folder, public)
     name = _SUFFIX.sub("", re.split("[/:]", address.url.rstrip("/"))[-1])
     return Source(folder, name if folder == checkout else folder.name, name, mask_shapes(str(address)), commit)
+
+
+def _keep_only_its_tasks(folder: Path, public: PublicDataset) -> None:
+    present = {path.name for path in folder.iterdir() if path.is_dir() and not path.is_symlink()}
+    if missing := public.tasks - present:
+        raise InputError(f"The repository lacks {min(missing)}, which is a task of {public.title}.")
+    for name in present - public.tasks:
+        shutil.rmtree(folder / name)

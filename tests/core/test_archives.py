@@ -69,3 +69,25 @@ def test_a_cut_off_archive_is_named(tmp_path):
     (tmp_path / "cut.tar").write_bytes((tmp_path / "in.tar").read_bytes()[:5000])
     with pytest.raises(InputError, match=r"cut\.tar could not be unpacked"):
         archives.unpack(tmp_path / "cut.tar", tmp_path / "other")
+
+
+def test_a_zip_that_states_too_many_files_is_refused_before_its_index_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 2)  # so that a small zip ends as a large one does
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        archive.comment = b"a note"
+        for name in "abcd":
+            archive.writestr(name, "")
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 4)
+    archives.unpack(tmp_path / "in.zip", tmp_path / "out")
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 3)
+    monkeypatch.delattr(zipfile, "ZipFile")
+    with pytest.raises(InputError, match="more than 3 files"):
+        archives.unpack(tmp_path / "in.zip", tmp_path / "other")
+
+
+@pytest.mark.parametrize("names", ["abcd", ["a", "b/c/d"]])
+def test_nothing_is_written_of_an_archive_with_too_many_files_or_folders(tmp_path, monkeypatch, names):
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 3)
+    with pytest.raises(InputError, match="more than 3 files"):
+        unpack(tmp_path, *((name, b"") for name in names))
+    assert not (tmp_path / "out").exists()

@@ -2,8 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -16,8 +15,19 @@ from trials.formats.task import BrokenTask
 
 Shape = TypeVar("Shape")
 
-MAX_YAML_VALUES = 100_000  # counted with every alias written out
-MAX_YAML_CHARS = 1 << 20
+MAX_CHARS = 1 << 20
+MAX_VALUES = 100_000  # counted with every alias written out
+MAX_DEPTH = 50
+MAX_DIGITS = 500
+
+# tomllib's time and memory grow with the square of a key's parts, so such a key has to be found before it is parsed.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:{_KEY_PART}){{{MAX_DEPTH}}}")
+_SMALLEST_TOO_LONG = 10**MAX_DIGITS
+_NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_TOO_DEEP = f"nests too deeply: the limit is {MAX_DEPTH} levels"
+_TOO_LONG = f"has a number of more than {MAX_DIGITS} digits; put it in quotes"
+_TOO_MANY = f"holds more than {MAX_VALUES:,} values"
 
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 Pause = Annotated[float, Field(ge=0, le=86400)]
@@ -29,31 +39,76 @@ class Section(BaseModel):
 
 
 def read_toml(root: Path, file: str) -> dict[str, Any]:
-    text = folders.read_text(root, file)
+    text = _read(root, file)
+    if text.count(".") > MAX_VALUES:  # each dot in a key makes a table
+        raise BrokenTask(file, _TOO_MANY)
+    if _DEEP_KEY.search(text):
+        raise BrokenTask(file, _TOO_DEEP)
     try:
-        return tomllib.loads(text)
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise BrokenTask(file, f"is not valid TOML: {error}{_unseen_cause(text)}") from error
+    except ValueError as error:  # Python's own limit on digits
+        raise BrokenTask(file, _TOO_LONG) from error
     except RecursionError as error:
-        raise BrokenTask(file, "nests too deeply") from error
+        raise BrokenTask(file, _TOO_DEEP) from error
+    _check_limits(document, file)
+    return document
 
 
 def read_yaml(root: Path, file: str) -> Any:
-    text = folders.read_text(root, file)
-    if len(text) > MAX_YAML_CHARS:
-        raise BrokenTask(file, f"is larger than {MAX_YAML_CHARS >> 20} MB")
+    text = _read(root, file)
     try:
         loader = _Loader(text)
         if (node := loader.get_single_node()) is None:
             raise BrokenTask(file, "is empty")
-        if any(islice(_nodes(node), MAX_YAML_VALUES, None)):
-            raise BrokenTask(file, f"holds more than {MAX_YAML_VALUES:,} values")
+        _check_limits(node, file)
         return loader.construct_document(node)
-    except (yaml.YAMLError, ValueError) as error:
+    # PyYAML lets the last three through for a value that does not fit its tag, such as `!!bool maybe`.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
         cause = " ".join(line.strip() for line in str(error).replace('in "<unicode string>", ', "at ").splitlines())
         raise BrokenTask(file, f"is not valid YAML: {cause[:400]}{_unseen_cause(text)}") from error
     except RecursionError as error:
-        raise BrokenTask(file, "nests too deeply") from error
+        raise BrokenTask(file, _TOO_DEEP) from error
+
+
+def _read(root: Path, file: str) -> str:
+    text = folders.read_text(root, file)
+    if len(text) > MAX_CHARS:
+        raise BrokenTask(file, f"is larger than {MAX_CHARS >> 20} MB")
+    return text
+
+
+def _check_limits(document: dict[str, Any] | yaml.Node, file: str) -> None:
+    """YAML is checked as nodes, before its aliases are written out and its numbers are worked out."""
+    waiting: list[tuple[Any, int]] = [(document, 0)]
+    count = 0
+    while waiting:
+        value, depth = waiting.pop()
+        if depth > MAX_DEPTH:
+            raise BrokenTask(file, _TOO_DEEP)
+        if _is_too_long(value):
+            raise BrokenTask(file, _TOO_LONG)
+        parts = _parts(value)
+        if (count := count + len(parts)) > MAX_VALUES:
+            raise BrokenTask(file, _TOO_MANY)
+        waiting += ((part, depth + 1) for part in parts)
+
+
+def _is_too_long(value: Any) -> bool:
+    if isinstance(value, yaml.ScalarNode):
+        return value.tag in _NUMBER_TAGS and len(value.value) > MAX_DIGITS
+    return isinstance(value, int) and abs(value) >= _SMALLEST_TOO_LONG
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, yaml.MappingNode):
+        return list(chain.from_iterable(value.value))
+    if isinstance(value, yaml.SequenceNode):
+        return list(value.value)
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
 
 
 def checked(shape: type[Shape], data: Any, file: str) -> Shape:
@@ -88,14 +143,6 @@ def _unseen_cause(text: str) -> str:
 def _wording(fault: ErrorDetails) -> str:
     cause = "must hold keys with values" if fault["type"] in ("model_type", "dict_type") else fault["msg"]
     return ": ".join(filter(None, [".".join(map(str, fault["loc"])), cause.removeprefix("Value error, ")]))
-
-
-def _nodes(root: yaml.Node) -> Iterator[yaml.Node]:
-    waiting = [root]
-    while waiting:
-        yield (node := waiting.pop())
-        if isinstance(node, yaml.CollectionNode):
-            waiting += chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
 
 
 class _Loader(yaml.SafeLoader):
