@@ -23,7 +23,8 @@ def test_a_total_that_lacks_some_costs_is_a_lower_bound(user_client, tmp_path):
         job.refresh_from_db()
         [row] = rows(user_client.get(reverse("jobs"), {"export": "csv"}))
         assert row["cost_usd"] == "1.5"
-        pages = ["≥ $1.50" in words(user_client.get(path)) for path in (job.get_absolute_url(), reverse("jobs"))]
+        paths = (job.get_absolute_url(), reverse("jobs"))
+        pages = ["≥ $1.50" in user_client.get(path).text.partition('id="standings"')[0] for path in paths]
         return {*pages, JobOut.from_orm(job).cost_is_lower_bound, row["cost_is_lower_bound"].lower() == "true"}
 
     for verdict, cost in ((PASS, 1.5), (Verdict(Reason.BUILD_FAILED, Phase.ENVIRONMENT), None)):
