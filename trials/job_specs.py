@@ -8,12 +8,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from trials import datasets, variables
 from trials.errors import InputError
 from trials.limits import OVERRIDES
-from trials.planning import EntryRequest, JobRequest
+from trials.planning import MAX_ENTRIES, EntryRequest, JobRequest
 
-MAX_ENTRIES = 100
 _MAX_PAIRS = 200
 _MAX_NAMES = 10_000
 _PROBLEMS_SHOWN = 5
+_LIMITS = {
+    "too_long": "There are too many; the limit is {max_length:,}",
+    "too_short": "There are too few; give at least {min_length:,}",
+    "string_too_long": "It is too long; the limit is {max_length:,} characters",
+    "string_too_short": "It is too short; give at least {min_length:,} characters",
+    "less_than_equal": "It is too large; the limit is {le:,}",
+    "greater_than_equal": "It is too small; the least is {ge:,}",
+}
 
 
 class _Strict(BaseModel):
@@ -96,5 +103,7 @@ def explain(problems: Iterable[Mapping[str, Any]]) -> str:
         if problem["type"] == "extra_forbidden":
             model = EntrySpec if "entries" in problem["loc"][:-1] else JobSpec
             message = f"There is no such key. The keys are {', '.join(model.model_fields)}"
+        elif wording := _LIMITS.get(problem["type"]):
+            message = wording.format(**problem["ctx"])
         sentences.append(f"{place.lstrip('.')}: {message}." if place else f"{message}.")
     return " ".join(sentences)

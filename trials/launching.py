@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from itertools import count
 
-from django.db import transaction
 from django.utils import timezone
 
-from trials import activity, bulk, datasets
+from trials import activity, bulk, datasets, lifecycle, pins, regrouping, variables
 from trials.events import outbox
 from trials.locks import lock_of
 from trials.models import Entry, Job, Lane, Trial, Worker
@@ -14,7 +13,7 @@ from trials.planning import EntryRequest, JobRequest, Plan, plan
 from trials.waking import wake_workers
 
 
-@transaction.atomic
+@lifecycle.locked()
 def launch(planned: Plan, by: str = "", reserved: bool = False) -> Job:
     request = planned.request
     job = Job.objects.create(
@@ -37,13 +36,20 @@ def launch(planned: Plan, by: str = "", reserved: bool = False) -> Job:
         launched_by=by,
     )
     job.versions.set(request.versions)
+    given, limits = variables.without_keys(request.variables), planned.changed_limits
     lanes = [
-        Lane(job=job, entry=Entry.of(entry.agent, entry.model, entry.options), needs=entry.needs)
+        Lane(
+            job=job,
+            entry=Entry.of(entry.agent, entry.model, entry.options, variables=given, overrides=limits),
+            needs=entry.needs,
+            pinned=not pins.apply_to(entry.agent, request.variables),
+        )
         for entry in planned.entries
     ]
     Lane.objects.bulk_create(lanes)
     pattern = Trial(job=job, queued_at=job.created_at)
     bulk.insert_alike(pattern, ["task_id", "entry_id", "repeat", "position"], _samples(job, planned, lanes))
+    regrouping.follow_merges(job)
     entries = "; ".join(str(lane.entry) for lane in lanes)
     activity.record("launched", job, f"{planned.trial_count:,} trial{'s' * (planned.trial_count != 1)} of {entries}")
     outbox.job_event("job.started", job.pk)
@@ -58,14 +64,16 @@ def launch_starter(by: str = "") -> Job:
 
 def request_like(job: Job) -> JobRequest:
     """What would launch this job again, on today's versions of its datasets."""
+    asked = (entry for lane in job.lanes.all() for entry in pins.own_entries(lane))
+    entries = [EntryRequest(entry.agent, entry.model, entry.options) for entry in asked]
     return JobRequest(
         versions=list(dict.fromkeys(version.dataset.current_version for version in job.versions.all())),
-        entries=[EntryRequest(lane.entry.agent, lane.entry.model, lane.entry.options) for lane in job.lanes.all()],
+        entries=[entry for at, entry in enumerate(entries) if entry not in entries[:at]],
         include=job.selection.get("include", []),
         exclude=job.selection.get("exclude", []),
         labels=job.selection.get("labels", []),
         task_count=job.selection.get("task_count"),
-        repeats=job.repeats,
+        repeats=job.lock.get("repeats", job.repeats),
         concurrency=job.concurrency,
         retries=job.retries,
         snapshots=job.snapshots,

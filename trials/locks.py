@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from trials import task_files
 from trials.formats.discovery import scan
 from trials.formats.task import TaskSpec
 from trials.limits import limits_for
@@ -44,5 +45,7 @@ def differences(job: Job) -> list[str]:
 def _digests_today(version: DatasetVersion) -> dict[str, str]:
     folder = Path(version.source)
     if folder.is_absolute() and folder.is_dir():
-        return {name: task.digest for name, task in scan(folder, folder.name).tasks.items()}
+        found = scan(folder, folder.name)
+        task_files.recognise(found, dict(version.tasks.values_list("name", "digest")))
+        return {name: task.digest for name, task in found.tasks.items()}
     return dict(version.dataset.current_version.tasks.values_list("name", "digest"))

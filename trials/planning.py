@@ -1,7 +1,8 @@
 """Checks a request for a job and works out what it would run, without changing anything."""
 
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -9,16 +10,20 @@ from typing import Any
 from django.conf import settings
 
 from trials import catalog, providers, selection, variables
+from trials.agents import endpoints
 from trials.errors import InputError
 from trials.formats.task import TaskSpec, trust_refusal
-from trials.limits import OVERRIDES
+from trials.limits import OVERRIDES, effective
 from trials.models import DatasetVersion, Job, Task
 from trials.names import checked_name
 
 MAX_TRIALS = 1_000_000
+MAX_ENTRIES = 100
 MAX_REPEATS = 1_000
 MAX_CONCURRENCY = 10_000
 MAX_RETRIES = 100
+
+_CALLING_THROUGH_LITELLM = ("shell", "terminus-2")
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class Plan:
     tasks: list[Task]
     entries: list[PlannedEntry]
     left_out: dict[str, str]  # task name: why
+    notes: list[str] = field(default_factory=list)  # on what was asked for and has no effect
 
     @property
     def trial_count(self) -> int:
@@ -70,10 +76,27 @@ class Plan:
     def needs(self) -> list[list[str]]:
         return [list(choices) for choices in sorted({tuple(need) for entry in self.entries for need in entry.needs})]
 
+    @property
+    def changed_limits(self) -> dict[str, float]:
+        """Judged on whole datasets, so that a dataset that is run in parts still makes one row."""
+        if not self.request.overrides:
+            return {}
+        tasks = (task for version in self.request.versions for task in version.tasks.exclude(digest=""))
+        return effective(self.request.overrides, [TaskSpec.model_validate(task.spec) for task in tasks])
+
+    @property
+    def variables_read(self) -> list[str]:
+        """All that the job may take from a worker's environment, even where there is a default."""
+        of_tasks = (text for task in self.tasks for text in _templates(task))
+        return variables.names_read([*self.request.variables.values(), *of_tasks])
+
 
 def plan(request: JobRequest) -> Plan:
     _check_settings(request)
-    selected = _select(request)
+    offered = list(dict.fromkeys(task for version in request.versions for task in version.tasks.all()))
+    selected = _select(offered, request)
+    idle = [glob for glob in request.exclude if not any(matches(task, [glob]) for task in offered)]
+    notes = [f"No task matches {glob!r}, so it leaves nothing out." for glob in idle]
     left_out = {task.name: why for task in selected if (why := refusal(task))}
     tasks = [task for task in selected if not refusal(task)][: request.task_count]
     entries: list[PlannedEntry] = []
@@ -84,12 +107,15 @@ def plan(request: JobRequest) -> Plan:
         left_out |= {
             task.name: "It has no solution, so the oracle skips it." for task in tasks if not task.spec["has_solution"]
         }
-    planned = Plan(request, tasks, [entry for entry in entries if entry.tasks], left_out)
+    planned = Plan(request, tasks, [entry for entry in entries if entry.tasks], left_out, notes)
     if not planned.entries:
         causes = "".join(f"\n  {name}: {why}" for name, why in list(left_out.items())[:20])
         raise InputError(f"None of the tasks can run.{causes}")
     if planned.trial_count > MAX_TRIALS:
         raise InputError(f"That is {planned.trial_count:,} trials; a job may have {MAX_TRIALS:,}.")
+    _check_readable(planned)
+    if request.max_cost_usd is not None:
+        check_priced(entry.model for entry in planned.entries)
     return planned
 
 
@@ -114,12 +140,30 @@ def entry_needs(
 
 
 def _task_variables(task: Task) -> list[str]:
-    return variables.required_names(TaskSpec.model_validate(task.spec).variable_templates)
+    return variables.required_names(_templates(task))
+
+
+def _templates(task: Task) -> list[str]:
+    return TaskSpec.model_validate(task.spec).variable_templates
+
+
+def _check_readable(planned: Plan) -> None:
+    allowed = settings.ALLOWED_TASK_VARIABLES
+    for task in planned.tasks:
+        if unread := variables.withheld(_templates(task), os.environ, allowed):
+            raise InputError(variables.withheld_message(f"The task {task.name}", unread))
+    given = planned.request.variables.values()
+    with_default = set(variables.names_read(given)) - set(variables.required_names(given))
+    unread = variables.withheld(given, os.environ, variables.offered(os.environ, allowed))
+    if unread := [name for name in unread if name in with_default]:
+        raise InputError(variables.withheld_message("A variable of the agent", unread))
 
 
 def _check_settings(request: JobRequest) -> None:
     if not request.versions or not request.entries:
         raise InputError("A job needs a dataset and at least one agent.")
+    if len(request.entries) > MAX_ENTRIES:
+        raise InputError(f"That is {len(request.entries):,} entries; a job may have {MAX_ENTRIES}.")
     check_count("Repeats", request.repeats, 1, MAX_REPEATS)
     check_count("Concurrency", request.concurrency, 1, MAX_CONCURRENCY)
     check_count("Retries", request.retries, 0, MAX_RETRIES)
@@ -150,8 +194,16 @@ def check_cost_cap(cap: float | None) -> None:
         raise InputError("The cost cap must be a number of dollars above 0.")
 
 
-def _select(request: JobRequest) -> list[Task]:
-    tasks = list(dict.fromkeys(task for version in request.versions for task in version.tasks.all()))
+def check_priced(models: Iterable[str]) -> None:
+    """A cost cap adds up known costs, so it would never stop a model that has no price."""
+    if unpriced := next((model for model in models if model and not endpoints.has_price(model)), None):
+        raise InputError(
+            f"{unpriced} has no known price, so the cost cap could not hold. Save one on the page Models, or with "
+            f"`evalsite model price {unpriced} --input USD --output USD`."
+        )
+
+
+def _select(tasks: list[Task], request: JobRequest) -> list[Task]:
     for glob in request.include:
         if not any(matches(task, [glob]) for task in tasks):
             raise InputError(f"No task matches {glob!r}. Tasks include: {', '.join(t.name for t in tasks[:8])}.")
@@ -171,6 +223,8 @@ def _plan_entry(wanted: EntryRequest, tasks: list[Task], job_variables: Mapping[
     if kind.model == "none" and wanted.model:
         raise InputError(f"{kind.name} takes no model.")
     model = providers.model_name(wanted.model) if wanted.model else ""
+    if kind.name in _CALLING_THROUGH_LITELLM:
+        endpoints.check_provider(model)
     options = kind.parse_options(wanted.options)
     if kind.name == "oracle":
         tasks = [task for task in tasks if task.spec["has_solution"]]

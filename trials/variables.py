@@ -61,6 +61,10 @@ def without_keys(templates: Mapping[str, str], values: Mapping[str, str] | None 
     return {name: text for name, text in templates.items() if not is_a_key(name, text)}
 
 
+def is_address(name: str) -> bool:
+    return name.endswith(_ENDPOINT_SUFFIXES) or name in HOST_VARIABLES
+
+
 def is_template(text: str) -> bool:
     """In a task's tables of variables, as in Harbor, only a whole value refers to a variable."""
     return bool(_REFERENCE.fullmatch(text))
@@ -80,9 +84,7 @@ def offered(environ: Mapping[str, str], allowed: Collection[str]) -> dict[str, s
     return {
         name: value
         for name, value in environ.items()
-        if value
-        and not name.startswith(_OUR_OWN)
-        and (name in allowed or is_secret_name(name) or name.endswith(_ENDPOINT_SUFFIXES) or name in HOST_VARIABLES)
+        if value and not name.startswith(_OUR_OWN) and (name in allowed or is_secret_name(name) or is_address(name))
     }
 
 
@@ -90,6 +92,13 @@ def withheld(templates: Iterable[str], environ: Mapping[str, str], readable: Col
     """Variables that someone set and that these values read, but may not. A default would silently stand in."""
     names = [name for name in names_read(templates) if environ.get(name) and name not in readable]
     return [name for name in names if not name.startswith(_OUR_OWN) and not _OF_THE_MACHINE.fullmatch(name)]
+
+
+def withheld_message(reader: str, names: Sequence[str]) -> str:
+    return (
+        f"{reader} reads {', '.join(names)}, which is set but may not be read. "
+        f"Allow that with EVALSITE_ALLOWED_ENV={','.join(names)}, or unset it to use the default."
+    )
 
 
 def resolve(templates: Mapping[str, str], available: Mapping[str, str], *, whole: bool = False) -> dict[str, str]:

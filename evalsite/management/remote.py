@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsite.api.client import Client
+from evalsite.management import own_code
 from evalsite.management.base import Exit
 from leaderboards.gating import GateResult
 from trials import datasets, git, variables
@@ -45,6 +46,9 @@ class RemoteRun:
                 f"{keys[0]} holds a key, and keys are never sent to a server. "
                 f"Set it where the server's workers start, and write {keys[0]}='${{{keys[0]}}}' here."
             )
+        models, read = [entry.model for entry in spec.entries], variables.names_read(spec.variables.values())
+        if ours := [*own_code.set_here([read], models), *own_code.named_here(spec.entries)]:
+            _note(f"Not sent from here: {', '.join(ours)}. The server's workers use their own.")
         spec.datasets = [*map(self._add_dataset, paths), *spec.datasets]
         body, headers = spec.model_dump(exclude_defaults=True), {"Idempotency-Key": self._key}
         launched = self._client.call("POST", "jobs", json=body, headers=headers)
@@ -53,6 +57,8 @@ class RemoteRun:
         job, total = launched["job"], sum(launched["job"]["counts"].values())
         for task, why in launched["left_out"].items():
             _note(f"Left out: {task}: {why}")
+        for note in launched.get("notes", []):
+            _note(note)
         _note(f"Job {job['name']} (id {job['id']}): {total} trial{'s' * (total != 1)}. {self._client.url}{job['page']}")
         self._client.patience_sec = max(self._client.patience_sec, self._max_wait_sec)
         address = f"jobs/{job['id']}"

@@ -114,10 +114,15 @@ def _of_class(name: str, summary: str) -> AgentKind:
 
 
 @cache
+def _entry_points() -> dict[str, str]:
+    return {point.name: point.value for point in reversed(list(entry_points(group=ENTRY_POINT_GROUP)))}
+
+
+@cache
 def by_name() -> dict[str, AgentKind]:
     kinds = {kind.name: kind for kind in _OURS}
-    for point in entry_points(group=ENTRY_POINT_GROUP):
-        kinds.setdefault(point.name, _of_class(point.name, f"The Python class {point.value}."))
+    for name, path in _entry_points().items():
+        kinds.setdefault(name, _of_class(name, f"The Python class {path}."))
     for name in (*_HARBOR_OPTIONS, *_OTHER_HARBOR_AGENTS.split()):
         kinds.setdefault(name, _of_harbor(name))
     return kinds
@@ -125,6 +130,13 @@ def by_name() -> dict[str, AgentKind]:
 
 def is_import_path(name: str) -> bool:
     return len(name) <= 200 and bool(_IMPORT_PATH.fullmatch(name))
+
+
+def class_path(name: str) -> str:
+    """A Python agent's `module:Class`. For any other agent, an empty string."""
+    if is_import_path(name):
+        return name
+    return _entry_points().get(name, "") if name not in (kind.name for kind in _OURS) else ""
 
 
 def names_a_file(option: str) -> bool:

@@ -1,14 +1,23 @@
-"""Renames and merges entries."""
+"""Renames and merges entries, and undoes merges."""
 
 from collections.abc import Iterable
 
-from django.db.models import F, Max, Q
+from django.db.models import Count, Q
 
-from trials import activity, lifecycle
+from trials import activity, lifecycle, regrouping
 from trials.errors import InputError
-from trials.models import Entry, Job, Lane, Trial
+from trials.models import Entry, Lane, Trial
 from trials.names import checked_name
 from trials.outcomes import UNFINISHED
+
+
+def listed() -> list[Entry]:
+    """The entries that have a row, by name."""
+    return sorted(Entry.objects.filter(pk__in=Lane.objects.values("entry")).prefetch_related("aliases"), key=str)
+
+
+def trial_counts() -> dict[int, int]:
+    return dict(Trial.objects.order_by().values_list("entry").annotate(Count("pk")))
 
 
 def rename(entry: Entry, label: str) -> None:
@@ -21,33 +30,45 @@ def rename(entry: Entry, label: str) -> None:
     entry.save(update_fields=["label"])
 
 
-def merge(entries: Iterable[Entry], into: Entry) -> int:
-    """Count the entries' trials as those of `into`, also in later imports. Returns how many moved."""
+def mergeable(entries: Iterable[Entry], into: Entry) -> list[Entry]:
+    """The entries that a merge would move, or an error that says why it cannot be made."""
     ids = {entry.pk for entry in entries} - {into.pk}
     if not ids:
         raise InputError("Choose at least one other entry to merge.")
+    if gone := Entry.objects.filter(pk__in=[*ids, into.pk]).exclude(merged_into=None).first():
+        raise InputError(f"{gone} has been merged into {gone.merged_into} already.")
+    if running := Trial.objects.filter(entry__in=ids, outcome__in=UNFINISHED).first():
+        raise InputError(f"{running.entry} has trials to run in {running.job}. Wait for that job, or cancel it.")
+    return list(Entry.objects.filter(pk__in=ids).order_by("pk"))
+
+
+def merge(entries: Iterable[Entry], into: Entry) -> int:
+    """Count the entries' trials as those of `into`, also in later launches and imports. Returns how many moved."""
     with lifecycle.locked():
-        if gone := Entry.objects.filter(pk__in=[*ids, into.pk]).exclude(merged_into=None).first():
-            raise InputError(f"{gone} has been merged into {gone.merged_into} already.")
-        if running := Trial.objects.filter(entry__in=ids, outcome__in=UNFINISHED).first():
-            raise InputError(f"{running.entry} has trials to run in {running.job}. Wait for that job, or cancel it.")
-        moved = sum(_move(lane, into) for lane in Lane.objects.filter(entry__in=ids))
-        Entry.objects.filter(Q(pk__in=ids) | Q(merged_into__in=ids)).update(merged_into=into)
-        activity.record("merged", f"into the entry {into}", "; ".join(map(str, Entry.objects.filter(pk__in=ids))))
+        merged = mergeable(entries, into)
+        with_aliases = list(Entry.objects.filter(Q(pk__in=[entry.pk for entry in merged]) | Q(merged_into__in=merged)))
+        moved = sum(_count_under(entry, into) for entry in with_aliases)
+        activity.record("merged", f"into the entry {into}", "; ".join(map(str, merged)))
     return moved
 
 
-def _move(lane: Lane, into: Entry) -> int:
-    trials, revision = Trial.objects.filter(job=lane.job_id), lifecycle.next_revision(lane.job_id)
-    # Where both entries ran a task in this job, the repeats that move are numbered after those that stay.
-    last_repeats = dict(trials.filter(entry=into).values_list("task").annotate(Max("repeat")))
-    moving, moved = trials.filter(entry=lane.entry_id), 0
-    for task, last in last_repeats.items():
-        moved += moving.filter(task=task).update(entry=into, repeat=F("repeat") + last, revision=revision)
-    moved += moving.update(entry=into, revision=revision)
-    if Lane.objects.filter(job=lane.job_id, entry=into).exists():
-        lane.delete()
-        Job.objects.filter(pk=lane.job_id).update(repeats=trials.aggregate(most=Max("repeat", default=1))["most"])
+def unmerge(entry: Entry) -> int:
+    """Give a merged entry its row and its trials back. Returns how many moved."""
+    with lifecycle.locked():
+        entry.refresh_from_db()
+        if not (former := entry.merged_into):
+            raise InputError(f"{entry} is not merged into another entry.")
+        moved = _count_under(entry, entry)
+        activity.record("unmerged", f"entry {entry}", f"from {former}")
+    return moved
+
+
+def _count_under(entry: Entry, counted: Entry) -> int:
+    if entry.merged_into_id:
+        jobs = Trial.objects.filter(entry=entry.merged_into_id, merged_from=entry).values_list("job", flat=True)
     else:
-        Lane.objects.filter(pk=lane.pk).update(entry=into)
+        jobs = Trial.objects.filter(entry=entry, merged_from=None).values_list("job", flat=True)
+    moved = sum(regrouping.move(job_id, entry, entry, counted) for job_id in list(jobs.order_by().distinct()))
+    entry.merged_into = None if counted == entry else counted
+    entry.save(update_fields=["merged_into"])
     return moved

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from trials.models.jobs import Job
 from trials.names import installation_label
+from trials.variables import missing
 
 SEEN_WITHIN = timedelta(seconds=10)
 
@@ -49,6 +50,7 @@ class Worker(models.Model):
     slots = models.PositiveIntegerField()
     only_job = models.ForeignKey(Job, models.CASCADE, null=True, related_name="own_workers")
     variables = models.JSONField(default=list)  # names only
+    fingerprints = models.JSONField(default=dict)  # of their values, by name
 
     engine = models.CharField(max_length=300, blank=True)  # tells its Docker engine from others
     engine_version = models.CharField(max_length=100, blank=True)
@@ -77,8 +79,8 @@ class Worker(models.Model):
         return f"evalsite-worker-{self.pk}"
 
     def lacks(self, needs: list[list[str]]) -> list[str]:
-        return missing_variables(needs, self.variables)
+        return missing(needs, self.variables, self.fingerprints)
 
 
 def missing_variables(needs: list[list[str]], available: list[str]) -> list[str]:
-    return [choices[0] for choices in needs if not set(choices) & set(available)]
+    return missing(needs, available, {})

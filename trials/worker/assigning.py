@@ -11,10 +11,11 @@ from trials.formats.discovery import read_task
 from trials.formats.task import TaskSpec
 from trials.masking import Masker, is_secret_name, looks_like_secret
 from trials.models import Attempt
+from trials.outcomes import Reason
 from trials.runner.assignment import Assignment
-from trials.runner.control import Stop
+from trials.runner.control import Fault, Stop
 from trials.runner.recorder import Journal, Recorder
-from trials.worker import equipping
+from trials.worker import equipping, pinning
 
 
 class Keyring:
@@ -36,21 +37,24 @@ def recorder_for(journal: Journal, keyring: Keyring) -> Recorder:
 
 def assign(attempt: Attempt, keyring: Keyring, recorder: Recorder, stop: Stop) -> Assignment:
     """The attempt comes with its trial, task, entry and job, so this touches no database."""
-    trial, job = attempt.trial, attempt.trial.job
+    trial, job, entry = attempt.trial, attempt.trial.job, attempt.trial.own_entry
+    materials = pinning.materials(attempt, keyring.values)
     folder = task_files.local_copy(trial.task.digest)
     spec = _spec(trial.task.digest, trial.task.name)
     allowed = settings.ALLOWED_TASK_VARIABLES
+    if unread := variables.withheld(spec.variable_templates, os.environ, allowed):
+        raise Fault(Reason.ENVIRONMENT_FAILED, variables.withheld_message(f"The task {spec.name}", unread))
     return Assignment(
         attempt_id=attempt.pk,
         task=spec,
         task_folder=folder,
-        overrides=job.overrides,
+        overrides=job.overrides | entry.overrides,
         trusted=trial.task.dataset.trusted,
         reward_key=trial.task.dataset.reward_key,
-        agent=trial.entry.agent,
-        model=trial.entry.model,
-        options=trial.entry.options,
-        kit=equipping.kit_for(attempt, keyring.values),
+        agent=entry.agent,
+        model=entry.model,
+        options=materials.options,
+        kit=equipping.kit_for(attempt, keyring.values, materials),
         queued_at=(trial.queued_at or job.created_at).timestamp(),
         backoff_sec=settings.BACKOFF_SEC,
         list_changes=settings.LIST_CHANGES,

@@ -10,6 +10,7 @@ from trials.agents.kinds import AgentKind
 from trials.models import Attempt
 from trials.runner.agents import service
 from trials.runner.agents.kit import Kit
+from trials.worker.pinning import Materials
 
 
 def agent_variables(attempt: Attempt, keys: Mapping[str, str]) -> dict[str, str]:
@@ -18,10 +19,10 @@ def agent_variables(attempt: Attempt, keys: Mapping[str, str]) -> dict[str, str]
     return variables.resolve(own | attempt.trial.job.variables, keys)
 
 
-def kit_for(attempt: Attempt, keys: Mapping[str, str]) -> Kit:
-    entry, saved = attempt.trial.entry, attempt.config.get("saved_agent", {})
+def kit_for(attempt: Attempt, keys: Mapping[str, str], materials: Materials) -> Kit:
+    entry, saved = attempt.trial.own_entry, attempt.config.get("saved_agent", {})
     kind = installed.lookup(saved.get("base") or entry.agent) or AgentKind(entry.agent, "", runner="")
-    options = kind.with_defaults(entry.options) | {name: saved[name] for name in ("run", "setup") if saved}
+    options = kind.with_defaults(materials.options) | {name: saved[name] for name in ("run", "setup") if saved}
     given = agent_variables(attempt, keys)
     return Kit(
         runner=kind.runner,
@@ -30,5 +31,5 @@ def kit_for(attempt: Attempt, keys: Mapping[str, str]) -> Kit:
         files=task_files.local_copy(saved["files_digest"]) if saved.get("files_digest") else None,
         cache=settings.AGENT_CACHE,
         harbor_python=settings.HARBOR_PYTHON,
-        own_folders=tuple(settings.AGENT_FOLDERS),
+        own_folders=tuple(materials.folders),
     )

@@ -91,6 +91,8 @@ class Command(EvalsiteCommand):
         planned = plan(replace(request, versions=versions, variables=follower.variables))
         for task, why in planned.left_out.items():
             self._note(f"Left out: {task}: {why}")
+        for note in planned.notes:
+            self._note(note)
         follower.choose_worker(
             planned.needs, [entry.model for entry in planned.entries], own_code.adopt(planned.entries)
         )
