@@ -17,9 +17,11 @@ from trials.masking import is_secret_name, looks_like_secret
 from trials.models import Endpoint, Price, SavedAgent
 from trials.pages.forms import PlainForm
 from trials.planning import MAX_CONCURRENCY
+from trials.prices import CACHE_WRITE_FACTOR
 
 APIS = {"openai": "OpenAI's (vLLM, Ollama's /v1, llama.cpp, most gateways)", "anthropic": "Anthropic's"}
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
+_ARCHIVERS_OWN = ("__MACOSX", ".DS_Store")
 _MAX_PRICE_USD = 1_000_000
 
 
@@ -78,6 +80,9 @@ class EndpointForm(PlainForm):
             raise forms.ValidationError("Give the name of a variable that ends in _KEY or _TOKEN, and not its value.")
         return name
 
+    def replaces(self) -> Endpoint | None:
+        return Endpoint.objects.filter(name=self.checked()["name"]).first()
+
     def save(self) -> Endpoint:
         data = dict(self.checked())
         name = data.pop("name")
@@ -96,12 +101,16 @@ class PriceForm(PlainForm):
     model = _line("Model", "local/qwen3-coder", 300, True)
     input_usd = _dollars("Input")
     cached_usd = _dollars("Cached input", False, "If it is cheaper.")
+    cache_write_usd = _dollars("Cache write", False, f"If empty, {CACHE_WRITE_FACTOR:g} times the input's.")
     output_usd = _dollars("Output")
+
+    def replaces(self) -> Price | None:
+        return Price.objects.filter(model=providers.model_name(self.checked()["model"])).first()
 
     def save(self) -> Price:
         data = dict(self.checked())
         price = Price.objects.update_or_create(model=providers.model_name(data.pop("model")), defaults=data)[0]
-        activity.record("saved", f"the price of {price}", f"${price.input_usd:g} in, ${price.output_usd:g} out")
+        activity.record("saved", f"the price of {price}", price.summary)
         return price
 
 
@@ -120,7 +129,7 @@ class AgentForm(PlainForm):
     uploads = forms.Field(
         label="Files",
         required=False,
-        help_text="They go into $EVALSITE_AGENT_DIR. One zip or tar alone is unpacked.",
+        help_text="They go into $EVALSITE_AGENT_DIR. One zip or tar alone is unpacked there.",
         widget=_ManyFiles({"multiple": True}),
     )
     goose = forms.FileField(label="Or a build of Goose", required=False, help_text="For Linux. It needs no command.")
@@ -128,16 +137,32 @@ class AgentForm(PlainForm):
     def save(self, by: str, earlier: SavedAgent | None = None) -> SavedAgent:
         """With no files of its own, it keeps those of the `earlier` version that it was made from."""
         data: dict[str, Any] = self.checked()
+        if data["name"] != (earlier and earlier.name) and SavedAgent.objects.filter(name=data["name"]).exists():
+            raise InputError(f"{data['name']} is saved already. Choose another name, or its New version link.")
         given = variables.parse_pairs(filter(str.strip, data["variables"].splitlines()), "variable")
         with TemporaryDirectory() as scratch:
             files = _written(data["uploads"] or (), Path(scratch, "files"))
             if len(files) == 1 and files[0].name.lower().endswith(_ARCHIVES):
-                (unpacked := Path(scratch, "unpacked")).mkdir()
-                archives.unpack(files[0], unpacked)
-                files = [unpacked]
+                files = [_unpacked(files[0], Path(scratch, "unpacked"), f"{data['run']}\n{data['setup']}")]
             goose = _written([data["goose"]], Path(scratch, "goose"))[0] if data["goose"] else None
             content = saved.Content(data["run"], data["setup"], given, files, goose, earlier)
             return saved.save(data["name"], data["version"], content, by)
+
+
+def _unpacked(archive: Path, folder: Path, scripts: str) -> Path:
+    """The folder that holds the agent. Zipping a folder puts it inside the archive, where most commands don't look."""
+    folder.mkdir()
+    archives.unpack(archive, folder)
+    for path in folder.rglob("*"):
+        if path.is_file() and not path.is_symlink():
+            path.chmod(0o755)  # most zips do not say which files are programs
+    inside = [path for path in folder.iterdir() if path.name not in _ARCHIVERS_OWN]
+    if len(inside) != 1 or not inside[0].is_dir() or inside[0].is_symlink():
+        return folder
+    only, held = inside[0], {path.name for path in inside[0].iterdir()}
+    named = set(re.findall(r"[\w.+-]+", scripts)) - held
+    # A command may name the folder as a part of a path, or of a Python module.
+    return folder if any(only.name in (word, word.partition(".")[0]) for word in named) else only
 
 
 def _written(uploads: Iterable["UploadedFile[bytes]"], folder: Path) -> list[Path]:

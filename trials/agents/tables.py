@@ -75,6 +75,7 @@ class PriceTable(BaseTable):
     model = tables.Column(attrs=NAME)
     input_usd = Shown("${:g}".format, "Input")
     cached_usd = Shown("${:g}".format, "Cached input", attrs=MINOR_FIGURE)
+    cache_write_usd = Shown("${:g}".format, "Cache write", attrs=MINOR_FIGURE)
     output_usd = Shown("${:g}".format, "Output")
     actions = _actions("price_actions")
 

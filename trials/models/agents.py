@@ -39,6 +39,11 @@ class Endpoint(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def summary(self) -> str:
+        limit = f"{self.max_concurrent} trials at once" if self.max_concurrent else ""
+        return ", ".join(filter(None, [self.base_url or "the provider's own address", self.key_variable, limit]))
+
 
 class Price(models.Model):
     """US dollars per million tokens."""
@@ -54,6 +59,16 @@ class Price(models.Model):
 
     def __str__(self) -> str:
         return self.model
+
+    @property
+    def summary(self) -> str:
+        rates = {
+            "in": self.input_usd,
+            "cached": self.cached_usd,
+            "written to the cache": self.cache_write_usd,
+            "out": self.output_usd,
+        }
+        return ", ".join(f"${usd:g} {what}" for what, usd in rates.items() if usd is not None)
 
 
 class ConnectionTest(models.Model):

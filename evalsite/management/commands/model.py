@@ -28,6 +28,7 @@ class Command(EvalsiteCommand):
         add("model", metavar="PROVIDER/MODEL")
         add("--input", dest="input_usd", required=True, metavar="USD")
         add("--cached", dest="cached_usd", metavar="USD")
+        add("--cache-write", dest="cache_write_usd", metavar="USD", help="default: 1.25 times the input's")
         add("--output", dest="output_usd", required=True, metavar="USD")
         add = actions.add_parser("remove", help="remove an endpoint or a price").add_argument
         add("name", metavar="NAME", help="an endpoint, or PROVIDER/MODEL")
@@ -46,7 +47,7 @@ class Command(EvalsiteCommand):
             limit = f"{row.max_concurrent} trials at once" if row.max_concurrent else ""
             self._say(f"{row.name:14} {', '.join(filter(None, [row.base_url, key, limit]))}")
         for price in Price.objects.all():
-            self._say(f"{price}: ${price.input_usd:g} in and ${price.output_usd:g} out, per million tokens")
+            self._say(f"{price}: {price.summary}, per million tokens")
 
     def _endpoint(self, **options: Any) -> None:
         before: dict[str, Any] = dict(Endpoint.objects.filter(name=options["name"].lower()).values().first() or {})

@@ -27,7 +27,7 @@ def save(request: HttpRequest, pk: int | None = None) -> HttpResponse:
             messages.success(request, f"Saved {form.save(request.user.get_username(), earlier)}.")
             return redirect("agents")
         except InputError as error:
-            messages.error(request, str(error) + " Choose the files again." * bool(request.FILES))
+            messages.error(request, f"{error} Choose the files again." if request.FILES else str(error))
     elif earlier:
         lines = "\n".join(f"{name}={value}" for name, value in earlier.variables.items())
         form = AgentForm(initial={"name": earlier.name, "run": earlier.run, "setup": earlier.setup, "variables": lines})

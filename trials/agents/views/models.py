@@ -34,21 +34,28 @@ def models(request: HttpRequest) -> HttpResponseBase:
 def endpoint(request: HttpRequest) -> HttpResponse:
     name = request.GET.get("name", "")
     saved = Endpoint.objects.filter(name=name).first() if name.isprintable() else None
-    return _edit(request, EndpointForm, "agents/endpoint.html", model_to_dict(saved) if saved else {"name": name})
+    return _edit(request, EndpointForm, "agents/endpoint.html", saved, {"name": name})
 
 
 def price(request: HttpRequest) -> HttpResponse:
     model = request.GET.get("model", "")
     saved = Price.objects.filter(model=model).first() if model.isprintable() else None
-    return _edit(request, PriceForm, "agents/price.html", model_to_dict(saved) if saved else {"model": model})
+    return _edit(request, PriceForm, "agents/price.html", saved, {"model": model})
 
 
 def _edit(
-    request: HttpRequest, kind: type[EndpointForm | PriceForm], template: str, initial: dict[str, Any]
+    request: HttpRequest,
+    kind: type[EndpointForm | PriceForm],
+    template: str,
+    edited: Endpoint | Price | None,
+    blank: dict[str, Any],
 ) -> HttpResponse:
-    form = kind(request.POST if request.method == "POST" else None, initial=initial)
+    form = kind(request.POST if request.method == "POST" else None, initial=model_to_dict(edited) if edited else blank)
     if form.is_bound:
         try:
+            taken = form.replaces()
+            if taken and taken != edited and request.POST.get("replace") != str(taken):
+                return TemplateResponse(request, template, {"form": form, "taken": taken})
             messages.success(request, f"Saved {form.save()}. It applies from the next trial that starts.")
             return redirect("models")
         except InputError as error:
