@@ -6,13 +6,16 @@ verifier's own tools. A bare "500" or "error" never counts.
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
-from trials.outcomes import Reason, reason_for_status
+from trials import agent_endings
+from trials.agent_endings import fault_in_goose_notice
+from trials.outcomes import RULES, Reason
+from trials.provider_faults import ProviderFault, account_is_empty, fault_in_message
 
 _SCANNED_CHARS = 64_000
 _LINE_CHARS = 600
+_LINES_AFTER_EVENTS = 20
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
@@ -23,11 +26,18 @@ _MODEL_CLIENT = re.compile(
     r"|API Error(?::| \(| [45]\d\d)|Ran into this error:|Error code: [45]\d\d - \{"
     r"|stream disconnected before completion|stream error: (?:stream disc|unexpected status|exceeded retry)"
     r"|exceeded retry limit, last status"
-    r"|Network error: Network error|Ran into this error trying to compact:"
-    r"|Invalid API key · |Credit balance is too low"
+    r"|Network error: Network error|Ran into this error trying to compact:|Unable to continue: Context limit still"
+    r"|Toolshim augmentation failed|Credit balance is too low|Failed to authenticate\. API Error"
+    r"|(?:Invalid API key|Not logged in|Login expired|OAuth token [\w ]{1,20}|You.ve hit your [\w' ]{0,30}limit) · "
+    r"|Claude AI usage limit reached\||Prompt is too long(?:$| · )"
     r"|(?:(?:model|provider) (?:api|service|request|call)|llm(?: api| service| request| call)?|provider)"
     r" (?:error|failed|returned)\b"
-    r")|^ERROR: unexpected status [45]\d\d",
+    r")"
+    # Codex without --json marks its own endings so.
+    r"|^(?:\[\d[\d:.TZ-]{7,32}\] )?(?-i:ERROR): (?:unexpected status [45]\d\d|Quota exceeded\. Check your plan"
+    r"|You(?:.ve)? hit your (?:usage limit|spend cap)|Your workspace is out of credits|To use Codex with your"
+    r"|Selected model is at capacity|We.re currently experiencing high demand|Your access token could not be"
+    r"|Codex ran out of room|Incomplete response returned)",
     re.IGNORECASE,
 )
 _MODEL_WORDS = re.compile(
@@ -42,31 +52,6 @@ _AFTERMATH = re.compile(
     r"|(?:giving|gave) up|Closing session)",
     re.IGNORECASE,
 )
-_STATUS = re.compile(
-    r"(?:\bHTTP(?:/[\d.]+)?(?: error)?|\bstatus(?:[ _]?code)?|\berror(?: code)?|\breturned"
-    r"|(?<!exit )(?<!return )\bcode)\W{1,4}([45]\d\d)\b"
-    r"|\b([45]\d\d) (?:Bad |Unauthorized|Payment |Forbidden|Not Found|Request Time|Too Many|Internal |Service "
-    r"|Gateway|(?:Client|Server) Error)"
-    r"|\(([45]\d\d)\) at https?:",
-    re.IGNORECASE,
-)
-_CONTEXT_FULL = re.compile(
-    r"context[ _]?(?:length|window|size)|prompt is too long|maximum (?:number of|context) tokens", re.IGNORECASE
-)
-_RATE_LIMIT = re.compile(r"rate.?limit|too many requests", re.IGNORECASE)
-_OUTAGE = re.compile(
-    r"server ?error|rate.?limit|too many requests|overloaded|temporarily.unavailable|service ?unavailable"
-    r"|bad ?gateway|connection ?(?:error|refused|reset|closed|lost)|timed? ?out|disconnected|error sending request"
-    r"|ResourceExhausted|network error",
-    re.IGNORECASE,
-)
-# A client's own name for a refusal, which outweighs words such as "timeout" in what was refused.
-_NAMED_REFUSAL = re.compile(r"^\S*(?:BadRequest|Authentication|PermissionDenied|\.NotFound|UnsupportedParams)Error\b")
-_REFUSAL = re.compile(
-    r"authentication|(?:invalid|incorrect).{0,12}api.?key|permission.?denied|insufficient.(?:credit|quota|balance)"
-    r"|credit balance|model.{0,60}(?:not.found|does not exist)|request failed|bad ?request",
-    re.IGNORECASE,
-)
 
 _TOOL_FETCH = re.compile(
     r"curl: \(\d+\).*(?:astral\.sh|pypi\.org|pythonhosted|github(?:usercontent)?\.com)"
@@ -76,13 +61,6 @@ _TOOL_FETCH = re.compile(
     r"|^npm (?:ERR!|error) (?:network|code (?:EAI_AGAIN|ENOTFOUND|ETIMEDOUT))"
 )
 _TESTS_RAN = re.compile(r"test session starts|\b\d+ (?:passed|failed)\b")
-
-
-@dataclass(frozen=True)
-class ProviderFault:
-    reason: Reason
-    line: str
-    status: int | None = None
 
 
 def plain_lines(text: str) -> list[str]:
@@ -97,43 +75,9 @@ def last_lines(text: str, count: int = 12) -> str:
     return "\n".join(plain_lines(text)[-count:])
 
 
-def context_is_full(message: str) -> bool:
-    return bool(_CONTEXT_FULL.search(message))
-
-
-def fault_in_message(message: str) -> ProviderFault | None:
-    """Classify a message that is already known to come from a model call."""
-    line = " ".join(plain_lines(message[:_SCANNED_CHARS]))[:_LINE_CHARS]
-    found = _STATUS.search(line)
-    status = int(found[1] or found[2] or found[3]) if found else None
-    if context_is_full(line) and status in (None, 400, 413) and not _RATE_LIMIT.search(line):
-        return ProviderFault(Reason.AGENT_LIMIT, line, status)
-    if status:
-        return ProviderFault(reason_for_status(status), line, status)
-    if _OUTAGE.search(line) and not _NAMED_REFUSAL.search(line):
-        return ProviderFault(Reason.SERVER_ERROR, line)
-    if _REFUSAL.search(line) or _NAMED_REFUSAL.search(line):
-        return ProviderFault(Reason.PROVIDER_REFUSED, line)
-    return None
-
-
-def fault_in_goose_notice(text: str, notification: str = "") -> ProviderFault | None:
-    """Classify what Goose itself, and not its model, says at the end of a run."""
-    line = " ".join(plain_lines(text[:_SCANNED_CHARS])[:1])
-    if notification == "creditsExhausted":
-        return ProviderFault(Reason.PROVIDER_REFUSED, f"Credits exhausted: {line}", 402)
-    if line.startswith("Network error:"):
-        return ProviderFault(Reason.SERVER_ERROR, line)
-    if line.startswith("I've reached the maximum number of actions"):
-        return ProviderFault(Reason.AGENT_LIMIT, line)
-    if line.startswith("Ran into this error"):
-        return fault_in_message(line) or ProviderFault(Reason.UNKNOWN, line)
-    return None
-
-
 def fault_in_exception(message: str) -> ProviderFault | None:
     """Classify the message of an exception that ended an agent, which need not come from a model call."""
-    fault = fault_in_message(message)
+    fault = fault_in_message(_ESCAPES.sub("", message[:_SCANNED_CHARS]))
     return fault if fault and (fault.status or _is_of_model(fault.line)) else None
 
 
@@ -147,27 +91,29 @@ def _said(output: str) -> list[str]:
     """The agent's lines. Of one that prints JSON events, what it said in them, without its tools' output."""
     lines = []
     for line in _whole_lines(output):
-        try:
-            event = json.loads(line) if line.startswith("{") else None
-        except (ValueError, RecursionError):
-            event = None
-        lines += plain_lines(_words_of(event)) if event and "type" in event else [line[:_LINE_CHARS]]
+        event = _event_in(line)
+        lines += plain_lines(_words_of(event)) if event else [line[:_LINE_CHARS]]
     return lines
+
+
+def _event_in(line: str) -> dict[str, Any] | None:
+    try:
+        event = json.loads(line) if line.startswith("{") else None
+    except (ValueError, RecursionError):
+        return None
+    return event if event and "type" in event else None
 
 
 def _words_of(event: dict[str, Any]) -> str:
     kind, message = event["type"], event.get("message")
-    if kind == "result":
-        text = str(event.get("result") or "")
-        return (
-            f"API Error: {text}"
-            if event.get("is_error") and not _MODEL_CLIENT.search(text) and _is_of_model(text)
-            else text
-        )
-    if kind in ("error", "turn.failed"):
-        error = event.get("error") or message
-        text = str(error.get("message") or json.dumps(error) if isinstance(error, dict) else error)
-        return f"API Error: {text}" if kind == "turn.failed" or _is_of_model(text) else text
+    if kind == "result" and not event.get("is_error"):
+        return "(its answer)"
+    if kind in ("error", "turn.failed", "result"):
+        text = str(event.get("result") or "") if kind == "result" else agent_endings.error_text(event)
+        is_of_call = kind == "turn.failed" or _is_of_model(text)
+        return f"API Error: {text}" if is_of_call and not _MODEL_CLIENT.search(text) else text
+    if _is_marked_as_the_models(event):
+        return "(the model's words)"
     if isinstance(message, dict) and message.get("role") == "assistant" and isinstance(message.get("content"), list):
         return "\n".join(
             str(part.get("text") or "(a tool call)") for part in message["content"] if isinstance(part, dict)
@@ -175,17 +121,30 @@ def _words_of(event: dict[str, Any]) -> str:
     return "" if kind in ("complete", "system") else "(an event)"
 
 
+def _is_marked_as_the_models(event: dict[str, Any]) -> bool:
+    """Claude Code names the model that wrote a message, and Goose the inference."""
+    if not isinstance(message := event.get("message"), dict):
+        return False
+    of_claude_code = event["type"] == "assistant" and "model" in message and not agent_endings.is_synthetic(event)
+    return of_claude_code or (isinstance(message.get("metadata"), dict) and "inference" in message["metadata"])
+
+
 def _is_of_model(text: str) -> bool:
-    return bool(_MODEL_WORDS.search(text[:_LINE_CHARS]))
+    return bool(_MODEL_WORDS.search(text[:_LINE_CHARS]) or account_is_empty(text[:_LINE_CHARS]))
 
 
 def _last_fault(lines: list[str]) -> ProviderFault | None:
-    faults = (fault_in_message(line) for line in reversed(lines) if _MODEL_CLIENT.search(line))
-    return next(filter(None, faults), None)
+    for line in filter(_MODEL_CLIENT.search, reversed(lines)):
+        notice = fault_in_goose_notice(line)
+        if fault := notice if notice and notice.reason is not Reason.UNKNOWN else fault_in_message(line):
+            return fault
+    return None
 
 
 def fault_in_last_words(output: str) -> ProviderFault | None:
     """A model service's fault that ended the agent's run. If the agent went on after it, it got over it."""
+    if (events := _closing_events(output)) and (fault := agent_endings.fault_in_ending(events)):
+        return fault
     figures = 0
     for line in reversed(_said(output)):
         figures += line.replace(",", "").isdecimal()  # one may be a count of tokens; more are work
@@ -194,10 +153,19 @@ def fault_in_last_words(output: str) -> ProviderFault | None:
     return None
 
 
+def _closing_events(output: str) -> list[dict[str, Any]]:
+    """The JSON events of a run that Codex or Claude Code closed, or none. A few lines of stderr may follow them."""
+    lines = [_event_in(line) for line in _whole_lines(output)]
+    for end in range(len(lines), max(len(lines) - _LINES_AFTER_EVENTS, 0), -1):
+        if (last := lines[end - 1]) and last["type"] != "system":
+            return list(filter(None, lines[:end])) if agent_endings.is_ending(last) else []
+    return []
+
+
 def suspicion(agent_output: str = "", verifier_output: str = "", reason: Reason = Reason.NONE) -> str:
     """Why a failed trial may not be the model's own failure, or an empty string."""
     fault = _last_fault(_said(agent_output))
-    if fault and fault.reason is not Reason.AGENT_LIMIT:
+    if fault and RULES[fault.reason].outcome:
         return f"The agent's log shows a provider error: {fault.line}"
     if not _TESTS_RAN.search(verifier_output):
         for line in plain_lines(verifier_output):

@@ -7,12 +7,13 @@ from django.db.models import QuerySet
 
 from trials.models import Lane
 from trials.outcomes import JUDGED, Reason
+from trials.provider_faults import account_is_empty
 from trials.records import Verdict
 
 HOLD_AFTER_FAILURES = 3
 _LONGEST_WAIT_IN_BACKOFFS = 6
 # Any other refusal is about one request, and says nothing of the next trial.
-_STATUSES_OF_THE_ACCOUNT = (None, 401, 402, 403, 404)
+_STATUSES_OF_THE_ACCOUNT = (None, 401, 402, 403, 404, 429)
 
 
 def backoff(failures: int) -> timedelta:
@@ -28,7 +29,9 @@ def note_verdict(of_the_trial: QuerySet[Lane], verdict: Verdict, now: datetime) 
             lane.held_since = lane.held_since or now
             schedule_probe(lane, now)
         lane.save()
-    elif verdict.reason is Reason.PROVIDER_REFUSED and verdict.status in _STATUSES_OF_THE_ACCOUNT:
+    elif verdict.reason is Reason.PROVIDER_REFUSED and (
+        verdict.status in _STATUSES_OF_THE_ACCOUNT or account_is_empty(verdict.evidence)
+    ):
         because = "The model service refused the key, the account or the model's name."
         of_the_trial.update(paused_because=because, evidence=verdict.evidence)
     elif verdict.outcome in JUDGED:

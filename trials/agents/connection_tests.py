@@ -32,6 +32,7 @@ def request_here(model: str, host: str, variables: list[str]) -> ConnectionTest:
 
 def _create(model: str, variable_sets: list[list[str]], complaint: str, worker: str = "") -> ConnectionTest:
     model = providers.model_name(model)
+    endpoints.check_provider(model)
     needs = endpoints.key_needs(model)
     if lacking := min((missing_variables(needs, names) for names in variable_sets), key=len):
         raise InputError(complaint.format(lacking[0]))

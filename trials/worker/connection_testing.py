@@ -1,16 +1,15 @@
 """Makes the calls that "Test connection" asks for."""
 
 import threading
-import time
 
 from django.db import connection
 
 from trials.agents import connection_tests, endpoints
 from trials.models import ConnectionTest, Worker
-from trials.outcomes import RULES, reason_for_status
+from trials.outcomes import RULES, Reason
 from trials.runner.agents import service
 from trials.runner.agents.call_failure import CallFailed
-from trials.runner.agents.model_client import call_once, load_litellm, usage_of
+from trials.runner.agents.model_client import call_once, load_litellm
 from trials.worker.assigning import Keyring
 
 _TIMEOUT_SEC = 60
@@ -29,15 +28,17 @@ def take_waiting(worker: Worker, keyring: Keyring) -> None:
 def perform(test: ConnectionTest, keyring: Keyring) -> None:
     served = service.resolve(test.model, endpoints.recorded(test.model), None, {}, keyring.values)
     load_litellm()
-    start = time.monotonic()
     try:
-        response = call_once(served, _MESSAGES, _TIMEOUT_SEC, max_tokens=_MAX_TOKENS)
+        reply = call_once(served, _MESSAGES, _TIMEOUT_SEC, first_call=True, parameters={"max_tokens": _MAX_TOKENS})
     except CallFailed as failed:
-        status = f"HTTP {failed.status}" if failed.status else "no answer"
-        succeeded, message = False, f"{RULES[reason_for_status(failed.status)].title} ({status}): {failed.message}"
+        fault = failed.fault
+        # What would be the model's own fault in a trial is a refusal of this one short request.
+        title = RULES[fault.reason if RULES[fault.reason].outcome else Reason.PROVIDER_REFUSED].title
+        status = f"HTTP {fault.status}" if fault.status else "no answer"
+        succeeded, message = False, f"{title} ({status}): {fault.line}"
     else:
-        succeeded, message = True, f"It answered in {time.monotonic() - start:.1f} s."
-        if usage_of(served, response).cost_usd is None:
+        succeeded, message = True, f"It answered in {reply.seconds:.1f} s."
+        if reply.usage.cost_usd is None:
             message += " Its price is not known, so its cost will show as unknown."
     connection_tests.finish(test, succeeded, keyring.masker.text(message))
 

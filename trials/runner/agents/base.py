@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trials.evidence import ProviderFault, last_lines
+from trials.evidence import last_lines
 from trials.outcomes import Reason
+from trials.provider_faults import ProviderFault
 from trials.records import Usage
 from trials.runner.assignment import Assignment
 from trials.runner.collecting import collect

@@ -1,24 +1,70 @@
-"""Reads a failed call out of litellm's exception. It needs only the standard library, as the Harbor bridge uses it."""
+"""What really became of a call through litellm. It needs only the standard library, as the Harbor bridge uses it.
 
+litellm makes up a status where no server sent one, and passes some failed replies off as finished ones. So the answer
+is read from its logging hook, and from the causes of its exception.
+"""
+
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
+
+from trials.outcomes import RULES, Reason
+from trials.provider_faults import MESSAGE_CHARS, ProviderFault, classify, fault_in_message, fault_in_reply
 
 NO_ANSWER_IN_TIME = "No answer before the agent's time limit"
+_NOT_A_REPLY = "The answer is not a model's reply. Is the address that of the API?"
 
 
 class CallFailed(Exception):
-    """litellm gives a dropped connection the status 500 too, so the real answer is sought among the causes."""
+    def __init__(self, fault: ProviderFault, retry_after: float = 0) -> None:
+        super().__init__(fault.line)
+        self.fault, self.retry_after = fault, retry_after
 
-    def __init__(self, error: Exception) -> None:
+
+class Exchange:
+    """One call. Give litellm `note` as its `logger_fn`."""
+
+    def __init__(self, first_call: bool) -> None:
+        self._first_call = first_call
+        self._was_sent = False
+        self._body: dict[str, Any] | None = None
+
+    def note(self, details: Mapping[str, Any]) -> None:
+        self._was_sent = True
+        if details.get("log_event_type") == "post_api_call" and self._body is None:
+            body = details.get("original_response")
+            with suppress(ValueError, RecursionError):
+                body = json.loads(body) if isinstance(body, str) else body
+            self._body = body if isinstance(body, dict) else None
+
+    def check_reply(self) -> ProviderFault | None:
+        """Raises CallFailed for a reply that is a failure. Returns what cut short one that can still be used."""
+        fault = fault_in_reply(self._body, self._first_call)
+        if fault and RULES[fault.reason].outcome:
+            raise CallFailed(ProviderFault(fault.reason, fault.line, 200))
+        return fault
+
+    def failure(self, error: Exception) -> CallFailed:
         causes = list(_causes(error))
-        answers = [cause.response for cause in causes if hasattr(getattr(cause, "response", None), "status_code")]  # type: ignore[attr-defined]
-        dropped = any(_is_transport_error(cause) for cause in causes)
-        status = answers[-1].status_code if answers else getattr(error, "status_code", None)
-        self.status: int | None = None if dropped or not isinstance(status, int) or status < 400 else status
-        self.retry_after = _retry_after(answers[-1].headers.get("retry-after", "")) if answers else 0
-        self.message = " ".join(str(error).split())[:1000] or type(error).__name__
+        message = " ".join(str(error).split())[:MESSAGE_CHARS] or type(error).__name__
+        if dropped := [cause for cause in causes if _is_transport_error(cause)]:
+            cause = str(dropped[-1]) if str(dropped[-1]) not in message else ""
+            return CallFailed(ProviderFault(Reason.SERVER_ERROR, f"{message} {cause}".strip()))
+        if answer := _real_answer(causes):
+            # litellm's message leaves out the body's error code.
+            reason = classify(answer.status_code, f"{message} {_text_of(answer)}", self._first_call)
+            retry_after = _retry_after(answer.headers.get("retry-after", ""))
+            return CallFailed(ProviderFault(reason, message, answer.status_code), retry_after)
+        if fault := fault_in_reply(self._body, self._first_call):
+            return CallFailed(ProviderFault(fault.reason, fault.line, 200))
+        if self._body is not None or any(map(_is_unreadable_reply, causes)):
+            return CallFailed(ProviderFault(Reason.SERVER_ERROR, _NOT_A_REPLY, 200))
+        unexplained = Reason.SERVER_ERROR if self._was_sent else Reason.PROVIDER_REFUSED
+        worded = fault_in_message(message)
+        return CallFailed(ProviderFault(worded.reason if worded else unexplained, message))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -29,8 +75,24 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
+def _real_answer(causes: list[BaseException]) -> Any:
+    """The HTTP response that a server sent. One that litellm made up has no headers."""
+    answers = (getattr(cause, "response", None) for cause in reversed(causes))
+    return next((one for one in answers if hasattr(one, "status_code") and getattr(one, "headers", None)), None)
+
+
+def _text_of(answer: Any) -> str:
+    with suppress(RuntimeError):  # a streamed body that was never read
+        return str(answer.text[:MESSAGE_CHARS])
+    return ""
+
+
 def _is_transport_error(error: BaseException) -> bool:
     return isinstance(error, OSError) or (hasattr(error, "_request") and not hasattr(error, "response"))
+
+
+def _is_unreadable_reply(error: BaseException) -> bool:
+    return isinstance(error, json.JSONDecodeError) or "Empty or invalid response from LLM" in str(error)
 
 
 def _retry_after(header: str) -> float:

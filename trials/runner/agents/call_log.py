@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from trials.provider_faults import ProviderFault
 from trials.records import ModelCall
 from trials.runner.recorder import ALERT, Recorder
 
@@ -14,9 +15,22 @@ class CallLog:
     def __init__(self, recorder: Recorder) -> None:
         self.calls: list[ModelCall] = []
         self.seconds_lost = 0.0
+        self.last_fault: ProviderFault | None = None  # of the latest call
         self._recorder = recorder
 
-    def add(self, seconds: float, status: int | None, error: str = "") -> None:
+    @property
+    def has_reply(self) -> bool:
+        return any(not call["error"] for call in self.calls)
+
+    def add_reply(self, seconds: float, cut_short: ProviderFault | None = None) -> None:
+        self.last_fault = cut_short
+        self._add(seconds, 200, "")
+
+    def add_failure(self, seconds: float, fault: ProviderFault) -> None:
+        self.last_fault = fault
+        self._add(seconds, fault.status, fault.line)
+
+    def _add(self, seconds: float, status: int | None, error: str) -> None:
         started_at = (datetime.now(UTC) - timedelta(seconds=seconds)).isoformat()
         call = ModelCall(started_at=started_at, seconds=round(seconds, 3), status=status, error=error)
         self.calls.append(call)
@@ -30,7 +44,7 @@ class CallLog:
 
     def outage_evidence(self, limit_sec: float) -> str:
         """Why a timeout was the service's doing, or an empty string if it was the agent's."""
-        if self.calls and all(call["error"] for call in self.calls):
+        if self.calls and not self.has_reply:
             return f"No model call returned within the limit of {limit_sec:g} s.\n{self.failures()}"
         if self.seconds_lost > limit_sec / 2:
             return f"Failed calls took {self.seconds_lost:.1f} s of the limit of {limit_sec:g} s.\n{self.failures()}"

@@ -1,16 +1,26 @@
 """An agent that is a command line, run in the container."""
 
 import json
+import posixpath
+import re
 from dataclasses import replace
 
 from trials.evidence import fault_in_last_words
 from trials.outcomes import Reason
 from trials.runner.agents import trajectory_file
 from trials.runner.agents.base import INSTRUCTION_FILE, SAVED_FILES, Agent, Ending
-from trials.runner.sandbox import MAX_ARGUMENT_BYTES, uploading
+from trials.runner.sandbox import MAX_ARGUMENT_BYTES, Ran, uploading
 
 MCP_FILE = "/evalsite/mcp.json"
 TRAJECTORY_FILE = "/logs/agent/trajectory.json"
+# The shell's exit codes for a program that it cannot execute, and for one that it cannot find.
+_NOT_STARTED = (126, 127)
+# How shells, Python and Node name a program or a script that is not there.
+_MISSING = re.compile(
+    r"^\S+: (?:line )?\d+: ([^\s:]+): (?:(?:command )?not found|No such file)"
+    r"|^\S+: (?:\d+: )?(?:can't open file '|cannot open )([^\s:']+)|^Error: Cannot find module '([^']+)'",
+    re.MULTILINE,
+)
 
 
 class CommandAgent(Agent):
@@ -31,12 +41,23 @@ class CommandAgent(Agent):
         else:
             self.recorder.say(f"The instruction is too long for a variable. It is in {INSTRUCTION_FILE} alone.")
         ran = self.shell(self.options["run"], env)
+        steps_before = self.recorder.step_count
         self._read_trajectory()
         ending = replace(self.ending_of(ran), own_words=ran.output)
         # One that timed out was not ended by the service, whatever it last printed: that only makes it a suspect.
         if ending.reason in (Reason.NONE, Reason.AGENT_CRASH) and (fault := fault_in_last_words(ran.output)):
             return self.ending_for(fault, from_container=True)
-        return ending
+        # A trajectory shows that the agent got to work.
+        return ending if self.recorder.step_count > steps_before else self._unless_not_found(ran, ending)
+
+    def _unless_not_found(self, ran: Ran, ending: Ending) -> Ending:
+        """A command that never started says nothing of the model."""
+        own_words = {posixpath.basename(word) for word in re.findall(r"[\w./+-]+", self.options["run"])}
+        missing = (found[found.lastindex or 0] for found in _MISSING.finditer(ran.output))
+        name = next((name for name in missing if posixpath.basename(name) in own_words), "")
+        if ending.reason is Reason.AGENT_CRASH and (name or ran.exit_code in _NOT_STARTED):
+            return Ending(Reason.AGENT_SETUP_FAILED, f"The agent's command could not start. {ending.evidence}")
+        return replace(ending, suspect=f"The agent's command names {name}, which was not found") if name else ending
 
     def _variables(self) -> dict[str, str]:
         """Of the worker's keys, only that of the model's own provider enters the container."""
@@ -79,5 +100,5 @@ class CommandAgent(Agent):
             return
         for step in steps:
             self.recorder.step(step)
-        self.recorder.spend(self.service.priced(usage))
+        self.recorder.spend(self.service.priced(usage, trajectory_file.cache_writes_in(steps)))
         self.save_header()

@@ -7,14 +7,18 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from types import ModuleType
 from typing import Any
 
-from trials.evidence import context_is_full
-from trials.outcomes import Reason, reason_for_status
+from trials import providers
+from trials.outcomes import Reason
+from trials.provider_faults import ProviderFault
 from trials.records import Usage
-from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed
+from trials.runner.agents import reasoning
+from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
 from trials.runner.agents.call_log import CallLog
+from trials.runner.agents.reply_usage import cache_writes, stated_cost
 from trials.runner.agents.service import ModelService
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime, interruptible
@@ -43,39 +47,69 @@ class Reply:
     message: Any
     usage: Usage
     seconds: float
+    cut_short: ProviderFault | None  # why it is no finished answer, as at the token limit
 
 
 class ContextFull(Exception):
     pass
 
 
-def call_once(service: ModelService, messages: list[dict[str, Any]], timeout_sec: float, **parameters: Any) -> Any:
-    credentials = {name: value for name, value in (("api_base", service.base_url), ("api_key", service.key)) if value}
+def call_once(
+    service: ModelService, messages: list[Any], timeout_sec: float, first_call: bool, parameters: Mapping[str, Any]
+) -> Reply:
+    """Raises CallFailed. litellm keeps a client, with its connections, for each `timeout_sec` that it has seen."""
+    exchange, start = Exchange(first_call), time.monotonic()
     try:
         response = load_litellm().completion(
-            model=service.model,
-            messages=list(messages),
+            model=providers.litellm_name(service.model),
+            messages=[reasoning.sent_back(message, service.provider) for message in messages],
             timeout=timeout_sec,
             max_retries=0,
+            logger_fn=exchange.note,
             **parameters,
-            **credentials,
+            **_credentials(service),
         )
     except Exception as error:
-        raise CallFailed(error) from None
+        raise exchange.failure(error) from None
+    cut_short = exchange.check_reply()
     if not response.choices:
-        raise CallFailed(ConnectionError("The answer holds no message"))
-    return response
+        raise CallFailed(cut_short or ProviderFault(Reason.SERVER_ERROR, "The answer holds no message.", 200))
+    return Reply(response.choices[0].message, _usage_of(service, response), time.monotonic() - start, cut_short)
 
 
-def usage_of(service: ModelService, response: Any) -> Usage:
+def _credentials(service: ModelService) -> dict[str, Any]:
+    given: dict[str, Any] = {"api_base": service.base_url, "api_key": service.key}
+    if service.key_is_bearer and service.provider == "azure":
+        given["azure_ad_token"] = given.pop("api_key")
+    elif service.key_is_bearer:
+        given["client"] = _bearer_client()
+    return {name: value for name, value in given.items() if value}
+
+
+@cache
+def _bearer_client() -> Any:
+    """litellm takes Anthropic's bearer token only from the process's environment, which all attempts share."""
+    from litellm.llms.custom_httpx.http_handler import HTTPHandler
+
+    def as_bearer(request: Any) -> Any:
+        if token := request.headers.pop("x-api-key", None):
+            request.headers["authorization"] = f"Bearer {token}"
+        return request
+
+    handler = HTTPHandler()
+    handler.client.auth = as_bearer
+    return handler
+
+
+def _usage_of(service: ModelService, response: Any) -> Usage:
     tokens = getattr(response, "usage", None)
     if not tokens or not tokens.total_tokens:
         return Usage()
-    cost = None
-    with suppress(Exception):  # litellm raises a plain one for a model that it has no price for
-        cost = sum(load_litellm().cost_per_token(service.model, usage_object=tokens))
+    if not (cost := stated_cost(response)):
+        with suppress(Exception):  # litellm raises a plain one for a model that it has no price for
+            cost = sum(load_litellm().cost_per_token(providers.litellm_name(service.model), usage_object=tokens))
     cached = getattr(tokens.prompt_tokens_details, "cached_tokens", None)
-    return service.priced(Usage(tokens.prompt_tokens, cached, tokens.completion_tokens, cost))
+    return service.priced(Usage(tokens.prompt_tokens, cached, tokens.completion_tokens, cost), cache_writes(response))
 
 
 class ModelClient:
@@ -88,28 +122,29 @@ class ModelClient:
     def complete(self, messages: list[dict[str, Any]], parameters: Mapping[str, Any]) -> Reply:
         """Raises a Fault when the service fails or refuses, ContextFull, or OutOfTime."""
 
-        def call() -> Any:
-            return call_once(self._service, messages, min(CALL_TIMEOUT_SEC, self._deadline.left + 5), **parameters)
+        def call() -> Reply:
+            timeout_sec = min(CALL_TIMEOUT_SEC, self._deadline.seconds + 5)
+            return call_once(self._service, messages, timeout_sec, not self.log.has_reply, parameters)
 
         for tries_left in reversed(range(TRIES)):
             start = time.monotonic()
             try:
-                response = interruptible(call, self._work.stop, self._deadline)
+                reply = interruptible(call, self._work.stop, self._deadline)
             except OutOfTime:
-                self.log.add(time.monotonic() - start, None, NO_ANSWER_IN_TIME)
+                self.log.add_failure(time.monotonic() - start, ProviderFault(Reason.SERVER_ERROR, NO_ANSWER_IN_TIME))
                 raise
             except CallFailed as failed:
-                self.log.add(time.monotonic() - start, failed.status, failed.message)
-                reason = reason_for_status(failed.status)
-                if context_is_full(failed.message) and failed.status not in (None, 429):
-                    raise ContextFull(failed.message) from None
-                if reason is not Reason.SERVER_ERROR or not tries_left or failed.retry_after > LONGEST_RETRY_AFTER_SEC:
-                    raise Fault(reason, self.log.failures(), failed.status) from None
+                fault = failed.fault
+                self.log.add_failure(time.monotonic() - start, fault)
+                if fault.reason is Reason.AGENT_LIMIT:
+                    raise ContextFull(fault.line) from None
+                may_pass = fault.reason is Reason.SERVER_ERROR and failed.retry_after <= LONGEST_RETRY_AFTER_SEC
+                if not may_pass or not tries_left:
+                    raise Fault(fault.reason, self.log.failures(), fault.status) from None
                 self._wait(max(failed.retry_after, self._backoff(TRIES - 1 - tries_left)))
             else:
-                seconds = time.monotonic() - start
-                self.log.add(seconds, 200)
-                return Reply(response.choices[0].message, usage_of(self._service, response), seconds)
+                self.log.add_reply(reply.seconds, reply.cut_short)
+                return reply
         raise AssertionError("the last try returns or raises")
 
     def _backoff(self, failures: int) -> float:

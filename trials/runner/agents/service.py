@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from trials import providers
+from trials import prices, providers
 from trials.masking import is_secret_name
 from trials.records import Usage
 
 # A server of one's own often takes any key, but clients will not call without one.
 _NO_KEY = "none"
+_BEARER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_AD_TOKEN")
 _PUBLIC_HOSTS = {
     "anthropic": "api.anthropic.com",
     "deepseek": "api.deepseek.com",
@@ -30,7 +31,8 @@ class ModelService:
     base_url: str = ""
     key: str = field(default="", repr=False)
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # this provider's, and no other's
-    price: Mapping[str, Any] | None = None
+    price: prices.Rates | None = None
+    key_is_bearer: bool = False  # though this provider's keys go in a header of their own
 
     @property
     def provider(self) -> str:
@@ -49,14 +51,12 @@ class ModelService:
     def on_loopback(self) -> bool:
         return self.host in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
-    def priced(self, usage: Usage) -> Usage:
-        """A saved price goes before the agent's own figure. Agents report 0 for a model whose price they lack."""
-        if not self.price or usage.input_tokens is None:
+    def priced(self, usage: Usage, cache_writes: int = 0) -> Usage:
+        """A saved price comes first, then the agent's own figure, then litellm's price. A figure of 0 is unknown."""
+        rates = self.price or (None if usage.cost_usd else prices.listed(self.model))
+        if not rates or usage.input_tokens is None:
             return replace(usage, cost_usd=usage.cost_usd or None)
-        price, cached = self.price, usage.cached_tokens or 0
-        cached_usd = price["input_usd"] if price["cached_usd"] is None else price["cached_usd"]
-        millionths = (usage.input_tokens - cached) * price["input_usd"] + cached * cached_usd
-        return replace(usage, cost_usd=(millionths + (usage.output_tokens or 0) * price["output_usd"]) / 1e6)
+        return replace(usage, cost_usd=prices.cost_at(rates, usage, cache_writes))
 
 
 def host_of(address: str) -> str:
@@ -90,7 +90,10 @@ def resolve(
     base_url = own_url or first(url_names)
     key = {**keys, **given}.get(endpoint.get("key_variable", "")) or first(key_names) or (_NO_KEY if base_url else "")
     if key and key not in found.values():
-        found = {name: value for name, value in found.items() if name not in key_names} | {key_names[0]: key}
+        name = endpoint["key_variable"] if endpoint.get("key_variable") in key_names else key_names[0]
+        found = {other: value for other, value in found.items() if other not in key_names} | {name: key}
+    holders = [name for name in key_names if found.get(name) == key]
+    is_bearer = bool(holders) and all(name in _BEARER_VARIABLES for name in holders)
     if base_url:
         found |= dict.fromkeys(url_names, base_url)
-    return ModelService(model, base_url, key, found, saved.get("price"))
+    return ModelService(model, base_url, key, found, saved.get("price"), is_bearer)

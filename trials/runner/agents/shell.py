@@ -67,7 +67,7 @@ class ShellAgent(Agent):
                 reply = self._model.complete(messages, {"tools": [BASH_TOOL], **parameters})
                 replies += 1
                 if not self._act_on(reply, messages):
-                    return Ending()
+                    return Ending(reply.cut_short.reason, reply.cut_short.line) if reply.cut_short else Ending()
             return Ending(Reason.AGENT_LIMIT, limit)
         except ContextFull as error:
             return Ending(Reason.AGENT_LIMIT, f"The model's context is full: {error}")

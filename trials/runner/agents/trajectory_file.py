@@ -34,3 +34,9 @@ def usage_in(metrics: Mapping[str, Any], prefix: str = "") -> Usage:
         metrics.get(prefix + name) for name in ("prompt_tokens", "cached_tokens", "completion_tokens", "cost_usd")
     )
     return Usage(*(n if isinstance(n, int | float) and 0 <= n < _MAX_COUNT else None for n in figures))  # type: ignore[arg-type]
+
+
+def cache_writes_in(steps: list[dict[str, Any]]) -> int:
+    """ATIF has no field for them, so agents put Anthropic's count among a step's extras."""
+    counts = (step.get("metrics", {}).get("extra", {}).get("cache_creation_input_tokens") for step in steps)
+    return sum(count for count in counts if isinstance(count, int) and 0 < count < _MAX_COUNT)

@@ -13,8 +13,10 @@ import certifi
 from trials.evidence import last_lines
 from trials.formats.task import McpServer
 from trials.outcomes import Reason
+from trials.provider_faults import ProviderFault
 from trials.runner.agents.base import INSTRUCTION_FILE, SAVED_FILES, Agent, Ending
 from trials.runner.agents.goose import release
+from trials.runner.agents.goose.logs import GooseLogs
 from trials.runner.agents.goose.stream import GooseStream
 from trials.runner.agents.service import ModelService, host_of
 from trials.runner.control import Fault
@@ -90,14 +92,24 @@ class GooseAgent(Agent):
             ran = self.shell(self._command_line(), self._variables(), on_output=stream.feed)
         finally:
             stream.end()
-            self.recorder.spend(self.service.priced(stream.usage))
+            self.recorder.spend(self.service.priced(stream.usage, stream.cache_writes))
             self.save_header()
-        if stream.fault and not ran.timed_out:
-            return self.ending_for(stream.fault, from_container=True)
+        if not ran.timed_out and (fault := self._fault(stream)):
+            return self.ending_for(fault, from_container=True)
         ending = self.ending_of(replace(ran, output="\n".join(stream.own_lines)))
-        if ending.reason is Reason.AGENT_CRASH and not stream.answered:
+        if ending.reason is Reason.AGENT_CRASH and not (stream.answered or stream.got_nothing):
             raise Fault(Reason.AGENT_SETUP_FAILED, f"Goose ended before the model's first reply. {ending.evidence}")
         return ending
+
+    def _fault(self, stream: GooseStream) -> ProviderFault | None:
+        logs = GooseLogs(self.sandbox, _HOME)
+        if stream.fault and stream.fault.reason is Reason.AGENT_LIMIT and not stream.answered:
+            return logs.first_call_fault() or stream.fault
+        if stream.fault:
+            return stream.fault
+        if stream.got_nothing:
+            return logs.empty_reply_fault()
+        return logs.shim_fault() if "GOOSE_TOOLSHIM" in self._variables() else None
 
     def at_timeout(self, ending: Ending) -> Ending:
         if self._stream.answered:
@@ -135,7 +147,9 @@ class GooseAgent(Agent):
 def _provider_variables(service: ModelService) -> dict[str, str]:
     provider = _PROVIDERS.get(service.provider, service.provider)
     variables = {**service.variables, "GOOSE_PROVIDER": provider, "GOOSE_MODEL": service.bare_model}
-    if service.key:
+    if service.key_is_bearer and provider == "azure_openai":
+        variables["AZURE_OPENAI_AD_TOKEN"] = service.key
+    elif service.key:
         variables[_KEYS.get(provider, f"{provider.upper()}_API_KEY")] = service.key
     if not (url := service.base_url.rstrip("/")):
         return variables

@@ -4,7 +4,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from trials.evidence import ProviderFault, fault_in_goose_notice
+from trials.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
+from trials.outcomes import Reason
+from trials.provider_faults import ProviderFault
 from trials.records import Usage
 from trials.runner.agents import narration
 from trials.runner.agents.trajectory_file import usage_in
@@ -27,7 +29,9 @@ class _Turn:
 class GooseStream:
     def __init__(self, recorder: Recorder, model: str) -> None:
         self.usage = Usage()
+        self.cache_writes = 0
         self.answered = False
+        self.got_nothing = False  # Goose gave up after empty replies, which may be errors that it could not read
         self.fault: ProviderFault | None = None  # what ended the run, unless the model is heard from again
         self.own_lines: list[str] = []  # the last that were no events
         self._recorder, self._model = recorder, model
@@ -57,25 +61,33 @@ class GooseStream:
     def _take(self, event: dict[str, Any]) -> None:
         if event["type"] == "message":
             message = event["message"]
-            of_model = "inference" in (message.get("metadata") or {})
+            metadata = message.get("metadata") or {}
+            of_model = "inference" in metadata
             for part in message["content"]:
                 if part["type"] == "toolResponse":
                     self._observe(part)
                 elif message["role"] == "assistant":
                     self._hear(part, of_model)
+            if metadata.get("outputTokenLimitReached"):
+                self.fault = ProviderFault(Reason.AGENT_LIMIT, "The reply was cut at the token limit.")
         elif event["type"] == "error":
             self.fault = fault_in_goose_notice(str(event["error"])) or self.fault
         elif event["type"] == "complete" and event.get("total_tokens"):
             names = {"prompt_tokens": "input_tokens", "cached_tokens": "cache_read_input_tokens"}
             names |= {"completion_tokens": "output_tokens", "cost_usd": "cost_usd"}
             self.usage = usage_in({ours: event.get(its) for ours, its in names.items()})
+            writes = event.get("cache_write_input_tokens")
+            self.cache_writes = (
+                writes if isinstance(writes, int) and 0 < writes <= (self.usage.input_tokens or 0) else 0
+            )
 
     def _hear(self, part: dict[str, Any], of_model: bool) -> None:
         kind = part["type"]
         text = str(part.get("text") or part.get("message") or part.get("msg") or part.get("thinking") or "")
         # Goose's own words come as the assistant's, but without the mark of an inference.
         fault = None if of_model else fault_in_goose_notice(text, part.get("notificationType", ""))
-        if fault or kind in ("error", "systemNotification"):
+        self.got_nothing = not of_model and text.startswith(GOOSE_EMPTY_REPLY)
+        if fault or self.got_nothing or kind in ("error", "systemNotification"):
             self._end_turn()
             self.fault = fault or self.fault
             self._recorder.say(text, ALERT)

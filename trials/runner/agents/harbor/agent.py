@@ -12,6 +12,8 @@ from typing import Any
 from trials.evidence import last_lines
 from trials.formats.task import BrokenTask
 from trials.outcomes import Reason
+from trials.provider_faults import ProviderFault
+from trials.records import add_known
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.agents.call_log import CallLog
 from trials.runner.agents.harbor import endings, installation, setting, transfers
@@ -39,6 +41,8 @@ class HarborAgent(Agent):
         self._logs = self._folder / "agent"
         self._process: BridgeProcess | None = None
         self._calls = CallLog(self.recorder)
+        self._cache_writes = 0  # of the calls on record
+        self._stated_cost: float | None = None
         self._runs = 0
         self._in_container = False  # a program installed there, and not a loop in the bridge's process
         self._has_steps = self._has_live_sessions = False
@@ -106,6 +110,7 @@ class HarborAgent(Agent):
             self._logs.mkdir(exist_ok=True)
             (self._folder / "live.json").unlink(missing_ok=True)
         self._runs += 1
+        self._cache_writes, self._stated_cost = 0, None
         self._calls, self._clean_up_until, self._longest = CallLog(self.recorder), None, (0, Ran(0, ""))
         self._follower = Follower(self.recorder, self.service, narrate=not self._in_container)
 
@@ -147,7 +152,9 @@ class HarborAgent(Agent):
             self.recorder.say(f"Its tokens and steps may be incomplete. {endings.describe(error)}")
         trajectory = self._logs / "trajectory.json"
         self._follower.finish(trajectory if trajectory.exists() else self._folder / "live.json")
-        self._follower.report(usage_in(result))
+        self._follower.cache_writes = max(self._follower.cache_writes, self._cache_writes)
+        reported = usage_in(result)
+        self._follower.report(replace(reported, cost_usd=self._stated_cost or reported.cost_usd))
         if _GUESSED_COST in self._longest[1].output:
             self._follower.report(replace(self._follower.usage, cost_usd=None))
         with uploading(self.sandbox) as upload:
@@ -166,11 +173,20 @@ class HarborAgent(Agent):
                     limit = self.recorder.files.limit_bytes
                     return len(transfers.download(self.sandbox, request["source"], Path(request["target"]), limit))
                 case "model_call":
-                    self._calls.add(request["seconds"], request["status"], request["error"])
-                    self._calls.seconds_lost += request["waited"]
+                    self._note_call(request)
         except (OSError, BrokenTask) as error:
             raise Refused(str(error)) from None
         return None
+
+    def _note_call(self, call: Message) -> None:
+        fault = call["fault"] and ProviderFault(Reason(call["fault"]["reason"]), call["fault"]["line"], call["status"])
+        if call["failed"]:
+            self._calls.add_failure(call["seconds"], fault)
+        else:
+            self._calls.add_reply(call["seconds"], fault)
+        self._calls.seconds_lost += call["waited"]
+        self._cache_writes += call["cache_writes"]
+        self._stated_cost = add_known(self._stated_cost, call["cost"])
 
     def _exec(self, request: Message) -> Message:
         # After its limit, a program's adapter may still save its session. A loop of the bridge's would only work on.

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from trials import evidence
-from trials.outcomes import Reason, reason_for_status
+from trials.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.agents.call_log import CallLog
 from trials.runner.sandbox import Ran
@@ -28,10 +28,8 @@ def of_run(agent: Agent, error: Mapping[str, str] | None, program: Ran | None, c
     """`program` is the run of an agent that is installed in the container."""
     if program:
         return _of_program(agent, error, program)
-    if calls.calls and (last := calls.calls[-1])["error"]:
-        if evidence.context_is_full(last["error"]) and last["status"] not in (None, 429):
-            return Ending(Reason.AGENT_LIMIT, f"The model's context is full: {last['error']}")
-        return Ending(reason_for_status(last["status"]), calls.failures(), last["status"])
+    if fault := calls.last_fault:
+        return Ending(fault.reason, calls.failures() if calls.calls[-1]["error"] else fault.line, fault.status)
     if not error:
         return Ending()
     if _LIMIT.match(error["kind"]):

@@ -17,6 +17,7 @@ class Follower:
     def __init__(self, recorder: Recorder, service: ModelService, narrate: bool) -> None:
         self.answered = False
         self.usage = Usage()
+        self.cache_writes = 0
         self._recorder, self._service, self._narrate = recorder, service, narrate
         self._spent_before = recorder.usage
         self._recorded = 0
@@ -43,7 +44,7 @@ class Follower:
         """The total of this run so far."""
         if usage.input_tokens or usage.output_tokens or usage.cost_usd:
             self.usage, self._recorder.usage = usage, self._spent_before
-            self._recorder.spend(self._service.priced(usage))
+            self._recorder.spend(self._service.priced(usage, self.cache_writes))
 
     def _read(self, file: Path, hold_back: bool) -> str:
         try:
@@ -51,6 +52,7 @@ class Follower:
                 steps, usage = trajectory_file.read(opened.read(trajectory_file.MAX_BYTES))
         except (OSError, ValueError) as error:  # as when it is half written
             return str(error)
+        self.cache_writes = max(self.cache_writes, trajectory_file.cache_writes_in(steps))
         self.answered |= bool(usage.output_tokens)
         for step in steps[self._recorded : len(steps) - hold_back]:
             self._recorded += 1

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trials import variables
+from trials import providers, variables
 from trials.agents.installed import names_a_file
 from trials.masking import is_secret_name
 from trials.outcomes import Reason
@@ -43,7 +43,7 @@ def description(work: Assignment, agent: str, search_path: list[str]) -> dict[st
     return {
         "agent": agent,
         "search_path": search_path,
-        "model": service.model or None,
+        "model": (providers.litellm_name(service.model) if agent == "terminus-2" else service.model) or None,
         "base_url": service.base_url,
         "options": options,
         "variables": {

@@ -15,8 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed
+from trials.outcomes import Reason
+from trials.provider_faults import ProviderFault
+from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
 from trials.runner.agents.harbor.inside.link import Link
+from trials.runner.agents.reply_usage import cache_writes, stated_cost
 
 _SESSION_POLL_SEC = 3
 _MAX_SESSION_BYTES = 16 << 20
@@ -27,27 +30,46 @@ def report_model_calls(link: Link) -> None:
         return
     litellm.suppress_debug_info = True  # type: ignore[attr-defined]
     failed_at: float | None = None
+    has_reply = False
 
     def reported(call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         @functools.wraps(call)
         async def wrapper(*arguments: Any, **options: Any) -> Any:
-            nonlocal failed_at
+            nonlocal failed_at, has_reply
             start = time.monotonic()
             waited = start - failed_at if failed_at else 0  # backing off
-            status: int | None = 200
-            error = ""
+            exchange, own_logger = Exchange(first_call=not has_reply), options.get("logger_fn")
+            fault: ProviderFault | None = None
+            response = None
+
+            def note(details: dict[str, Any]) -> None:
+                exchange.note(details)
+                if own_logger:
+                    own_logger(details)
+
             try:
-                return await call(*arguments, **options)
+                reply = await call(*arguments, **options | {"logger_fn": note})
+                fault = exchange.check_reply()
+                response, has_reply = reply, True
+                return response
             except asyncio.CancelledError:
-                status, error = None, NO_ANSWER_IN_TIME
+                fault = ProviderFault(Reason.SERVER_ERROR, NO_ANSWER_IN_TIME)
                 raise
             except Exception as raised:
-                failure = CallFailed(raised)
-                status, error = failure.status, failure.message
+                fault = (raised if isinstance(raised, CallFailed) else exchange.failure(raised)).fault
                 raise
             finally:
-                failed_at = time.monotonic() if error else None
-                link.tell(do="model_call", seconds=time.monotonic() - start, status=status, error=error, waited=waited)
+                failed_at = time.monotonic() if response is None else None
+                link.tell(
+                    do="model_call",
+                    seconds=time.monotonic() - start,
+                    waited=waited,
+                    failed=response is None,
+                    status=fault and fault.status,
+                    fault=fault and {"reason": fault.reason, "line": fault.line},
+                    cache_writes=cache_writes(response),
+                    cost=stated_cost(response),
+                )
 
         return wrapper
 
