@@ -9,10 +9,10 @@ from pydantic import Field
 from evalsite.accounts.guard import user_of
 from evalsite.api.common import Calls
 from evalsite.api.schemas import Id
-from trials.importing import uploads
+from trials.importing import moving, uploads
 from trials.importing.forms import ChoicesForm
 from trials.importing.report import JobReport
-from trials.models import Upload
+from trials.models import Job, Upload
 
 calls = Calls(tags=["Imports"])
 
@@ -54,6 +54,16 @@ class ImportOut(Schema):
         return {title: lines.shown for title, lines in uploads.report_of(upload).sections}
 
 
+class Move(Schema):
+    dataset: str = Field(description="`NAME` or `NAME@VERSION`. A dataset of a new name is made.")
+
+
+class Moved(Schema):
+    dataset: str
+    version: int
+    notes: list[str] = Field(description="How the job's tasks were matched with the dataset's.")
+
+
 @calls.post("imports", response={202: ImportOut}, url_name="imports")
 def start_import(
     request: HttpRequest,
@@ -76,3 +86,10 @@ def get_import(request: HttpRequest, import_id: Id) -> Upload:
     upload = get_object_or_404(Upload, pk=import_id)
     uploads.notice_if_interrupted(upload)
     return upload
+
+
+@calls.post("jobs/{int:job_id}/move", response=Moved, url_name="job-move")
+def move_job(request: HttpRequest, job_id: Id, target: Move) -> Moved:
+    """Move an imported job to another dataset, and so to that dataset's leaderboard."""
+    version, notes = moving.move(get_object_or_404(Job, pk=job_id), target.dataset)
+    return Moved(dataset=version.dataset.name, version=version.number, notes=notes)

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from evalsite.login import owner
+from leaderboards import tallies
 from trials.importing import importer
 from trials.importing.staging import Choices
 
@@ -21,7 +22,10 @@ def storage(settings, tmp_path_factory):
 
 
 @pytest.fixture
-def load(db):
+def load(db, monkeypatch):
+    # Tallies are kept by a job's id and date, and these repeat from test to test.
+    monkeypatch.setattr(tallies, "_memory", {})
+
     def run(*paths, progress=lambda *_: None, **choices):
         return importer.run([importer.Source(path, path.name) for path in paths], Choices(**choices), progress)
 

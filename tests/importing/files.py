@@ -24,9 +24,9 @@ def raised(kind, message):
     return {"exception_type": kind, "exception_message": message}
 
 
-def harbor_job(folder, repeats=1, **config):
+def harbor_job(folder, repeats=1, planned=0, **config):
     write(folder / "config.json", {"job_name": folder.name, "n_attempts": repeats, **config})
-    write(folder / "result.json", {"id": f"id-of-{folder.name}", "n_total_trials": 0})
+    write(folder / "result.json", {"id": f"id-of-{folder.name}", "n_total_trials": planned})
     return folder
 
 

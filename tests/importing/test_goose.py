@@ -64,6 +64,13 @@ def test_sessions_as_evidence(load, tmp_path, message, reason):
     assert list(Trial.objects.values_list("reason", "suspect")) == [(reason, "")]
 
 
+def test_gooses_own_notice_of_an_empty_account(load, tmp_path):
+    notice = {"type": "systemNotification", "notificationType": "creditsExhausted", "msg": "Add credits to go on."}
+    goose_folder(tmp_path / "acme-one/run-0", goose_eval(score=0), {"role": "assistant", "content": [notice]})
+    load(tmp_path)
+    assert Trial.objects.get().reason == "provider_refused"
+
+
 def test_a_benchmark(load, tmp_path):
     bench = tmp_path / "bench"
     write(bench / "config.cfg", {"models": [{"provider": "azure-openai", "name": "gpt-4o"}]})
@@ -82,10 +89,10 @@ def test_a_benchmark(load, tmp_path):
     write(bench / "azure-openai-gpt-4o/run-0/run-results-summary.json", summary(listing, goose_eval("core:web:list")))
     assert load(bench).new_trials == 1
 
-    assert {str(entry): entry.trials.count() for entry in Entry.objects.all()} == {
-        "goose · azure-openai/gpt-4o": 3,
-        "goose · azure-openai/gpt-4o (tool_shim=tiny)": 1,
-    }
+    assert [(entry.model, entry.options, entry.trials.count()) for entry in Entry.objects.order_by("pk")] == [
+        ("azure-openai/gpt-4o", {}, 3),
+        ("azure-openai/gpt-4o", {"tool_shim": "tiny"}, 1),
+    ]
     assert Job.objects.get().name == "bench"
     assert dict(Task.objects.values_list("name", "suite")) == {
         "core:files:list": "core:files",

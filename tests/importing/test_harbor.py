@@ -2,6 +2,8 @@ import pytest
 
 from tests.importing.files import at, harbor_job, harbor_trial, raised, span, trajectory
 from trials import artifacts, logs, trajectories
+from trials.formats.rewards import read_ctrf
+from trials.importing import rewards
 from trials.models import Attempt, Dataset, Entry, Job, Trial
 
 NOT_STARTED = {"agent_execution": None, "agent_setup": None}
@@ -44,7 +46,7 @@ def test_exceptions(load, tmp_path, kind, message, reward, fields, outcome, reas
 
 
 @pytest.mark.parametrize(
-    ("rewards", "outcome", "reason", "counted"),
+    ("recorded", "outcome", "reason", "counted"),
     [
         ({"style": 1, "speed": 0.5}, "failed", "", 0.5),
         ({"reward": 1, "speed": 0}, "passed", "", 1),
@@ -53,9 +55,79 @@ def test_exceptions(load, tmp_path, kind, message, reward, fields, outcome, reas
         ({}, "error", "reward_missing", None),
     ],
 )
-def test_rewards(load, tmp_path, rewards, outcome, reason, counted):
-    load(harbor_trial(tmp_path, "sort__a", rewards))
+def test_rewards(load, tmp_path, recorded, outcome, reason, counted):
+    load(harbor_trial(tmp_path, "sort__a", recorded))
     assert list(Trial.objects.values_list("outcome", "reason", "reward")) == [(outcome, reason, counted)]
+
+
+def test_ambiguous_rewards_are_judged_once_the_dataset_names_one(load, tmp_path):
+    load(harbor_trial(tmp_path, "sort__a", {"points": 3, "out_of": 9, "solved": 0}))
+    assert list(Trial.objects.values_list("outcome", "reason")) == [("error", "reward_invalid")]
+    Dataset.objects.update(reward_key="solved")
+    rewards.judge_again(Dataset.objects.get())
+    assert list(Trial.objects.values_list("outcome", "reason", "reward")) == [("failed", "", 0)]
+
+
+def test_reward_txt_counts_before_unnamed_rewards(load, tmp_path):
+    load(harbor_trial(tmp_path, "sort__a", {"points": 3, "out_of": 9}, files={"verifier/reward.txt": "1\n"}))
+    assert Trial.objects.get().outcome == "passed"
+
+
+def test_steps_of_points_do_not_average_to_a_pass(load, tmp_path):
+    steps = [{"step_name": f"s{points}", "verifier_result": {"rewards": {"points": points}}} for points in (2, 0)]
+    load(harbor_trial(tmp_path, "long__a", {"points": 1}, step_results=steps))
+    assert Trial.objects.get().reason == "reward_invalid"
+
+
+def test_no_exception_whose_reward_harbor_calls_invalid_is_a_failure(load, tmp_path):
+    kinds = """EnvironmentStartTimeoutError SandboxBuildFailedError AgentSetupTimeoutError HealthcheckError Timeout
+        SandboxLikelyOutOfMemoryError MemoryLimitExceededError SSHAccessError GKEExecStreamClosedError APIError
+        GKEPodNotFoundError RuntimeRequestError AddTestsDirError DownloadVerifierDirError ApiError ApiRateLimitError
+        ApiInternalServerError ApiOverloadedError ApiConnectionClosedError ApiResponseStalledError UnknownApiError
+        NetworkConnectionError ApiConnectionError ApiUsageLimitError RateLimitError InternalServerError RegradeError
+        ServiceUnavailableError APIConnectionError UnsupportedModelParametersError BadRequestError NotFoundError
+        UnprocessableEntityError UnsupportedParamsError APIResponseValidationError BudgetExceededError
+        VerifierTimeoutError RewardFileNotFoundError RewardFileEmptyError VerifierOutputParseError VercelScopeError
+        AgentAuthenticationError ModelNotFoundError ApiProviderResourceNotFoundError AuthenticationError
+        PermissionDeniedError ServiceOperationsUnsupportedError DspyImportError MissingExtraError"""
+    for kind in kinds.split():
+        harbor_trial(tmp_path, f"{kind}__a", 0, exception_info=raised(kind, "It went wrong."))
+    own = raised("OwnError", "It went wrong.") | {"policy_override": {"has_valid_reward": False}}
+    harbor_trial(tmp_path, "own__a", 0, exception_info=own)
+    for kind in ("TimeoutError", "FileNotFoundError", "ContentPolicyViolationError"):
+        harbor_trial(tmp_path, "graded__" + kind, 0, exception_info=raised(kind, "It went wrong."))
+    load(tmp_path)
+    assert list(Trial.objects.exclude(outcome="error").values_list("task__name", flat=True)) == ["graded"] * 3
+
+
+@pytest.mark.parametrize(("fields", "started"), [({}, True), (NOT_STARTED, False)])
+def test_a_cancelled_trial_says_whether_its_agent_had_started(load, tmp_path, fields, started):
+    load(harbor_trial(tmp_path, "sort__a", None, exception_info=raised("CancelledError", ""), **fields))
+    assert list(Trial.objects.values_list("outcome", "agent_started")) == [("cancelled", started)]
+
+
+def test_ctrf_is_read_as_in_our_own_runs(load, tmp_path):
+    statuses = ("PASSED", "failed", "pending", "other", "broken")
+    report = {"results": {"tests": [{"name": status, "status": status, "trace": "at 1"} for status in statuses]}}
+    folder = harbor_trial(tmp_path, "sort__a", files={"verifier/ctrf.json": report})
+    load(folder)
+    assert Attempt.objects.get().verifier_results.get().tests == read_ctrf((folder / "verifier/ctrf.json").read_bytes())
+
+
+def test_changed_limits_and_variables_make_entries(load, tmp_path):
+    env = {"MODE": "fast", "ACME_API_KEY": "abcd1234efgh", "OPENAI_HOST": "one.test", "HOME_DIR": "${HOME}"}
+    configs = [
+        {"agent_timeout_multiplier": 1},
+        {"agent": {"model_name": "acme/one", "max_timeout_sec": 60}},
+        {"verifier_timeout_multiplier": 3},
+        {"agent": {"model_name": "acme/one", "env": env}},
+    ]
+    for number, config in enumerate(configs):
+        load(harbor_trial(tmp_path / f"job{number}", f"sort__{number}", config=config))
+    limits = [{}, {"agent_max_timeout_sec": 60}, {"verifier_timeout_multiplier": 3}, {}]
+    assert list(Job.objects.order_by("pk").values_list("overrides", flat=True)) == limits
+    assert list(Entry.objects.order_by("pk").values_list("overrides", flat=True)) == limits
+    assert Entry.objects.latest("pk").variables == {"MODE": "fast"}
 
 
 def test_the_datasets_named_reward_counts(load, tmp_path):
@@ -149,10 +221,8 @@ def test_options_make_an_entry_but_addresses_do_not(load, tmp_path):
     }.items():
         harbor_trial(tmp_path, name, config={"agent": {"model_name": "acme/one", "kwargs": options}})
     load(tmp_path)
-    assert {str(entry): entry.trials.count() for entry in Entry.objects.all()} == {
-        "scout · acme/one (effort=high)": 2,
-        "scout · acme/one (effort=low)": 1,
-    }
+    entries = [(entry.options, entry.trials.count()) for entry in Entry.objects.order_by("pk")]
+    assert entries == [({"effort": "high"}, 2), ({"effort": "low"}, 1)]
 
 
 def test_an_unfinished_job(load, tmp_path):

@@ -76,13 +76,14 @@ def test_links_are_not_followed(load, tmp_path, storage):
         ('{"task_name": "x", ', "not valid JSON"),
         ("", "it is empty"),
         ("[" * 100_000, "nested too deeply"),
+        ('{"task_name": "x", "config": {"agent": {"kwargs": {"a": ' + "[" * 900 + "]" * 900 + "}}}}", "limit is 64"),
         ('{"task_name": "caf\xe9"}'.encode("latin-1"), "not UTF-8"),
         ([], "no JSON object"),
         ({"TASK_NAME": "x"}, "task_name: Field required"),
         ({"task_name": "x", "finished_at": "yesterday"}, "finished_at"),
         ({"task_name": "x", "agent_result": {"n_input_tokens": 10**30}}, "agent_result.n_input_tokens"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unreadable_file_is_named_and_the_rest_load(load, tmp_path, content, cause):
     job = tmp_path / "nightly"

@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,14 +12,15 @@ from django.conf import settings
 
 from trials import activity, archives, labels
 from trials.errors import InputError
-from trials.formats.results import discovery
+from trials.formats.results import discovery, goose, harbor
 from trials.formats.results.folders import Folder
 from trials.formats.results.found import FoundJob
+from trials.importing import goose_runs, moving
 from trials.importing.publishing import publish
 from trials.importing.removal import remove_held
-from trials.importing.report import Report, Reporter, counted
+from trials.importing.report import JobReport, Report, Reporter, counted
 from trials.importing.staging import Choices, Staged, Stager
-from trials.models import Dataset
+from trials.models import Dataset, Job
 from trials.shared_locks import Busy, holding
 
 Progress = Callable[[str, int, int], None]  # what is going on, and how much of it is done, out of how much
@@ -60,6 +61,8 @@ def run(sources: Sequence[Source], choices: Choices, progress: Progress, report:
                         report.masked_keys = len(keys)
             except _Unopened as error:
                 report.not_read.add(str(error))
+        if not choices.dataset:
+            moving.place_unnamed_runs(report)
         _borrow_labels(report)
         remove_held()
     if not report.jobs:
@@ -107,6 +110,8 @@ def _opened(source: Source) -> Iterator[Path]:
 
 def _import_job(job: FoundJob, choices: Choices, notes: Reporter, progress: Progress) -> set[str]:
     """Returns the keys that it masked."""
+    if job.format == goose.FORMAT:
+        job = replace(job, attempts=goose_runs.recognised(job.attempts))
     staged, done = Staged(job), 0
 
     def advance(count: int) -> None:
@@ -125,11 +130,20 @@ def _import_job(job: FoundJob, choices: Choices, notes: Reporter, progress: Prog
             if imported.change != "unchanged":
                 activity.record("imported", f"job {imported.name}", f"{imported.format}, {imported.change}")
             notes.report.add_job(imported)
+            _drop_folded_jobs(notes.report, imported)
         else:
             notes.skipped(job.path, "it holds no finished trial that could be read")
     finally:
         remove_held(staged.holder)
     return staged.known_keys if staged.count else set()
+
+
+def _drop_folded_jobs(report: Report, latest: JobReport) -> None:
+    """A regrade that was read before its original has become attempts of the original's trials."""
+    if latest.format == harbor.FORMAT:
+        present = set(Job.objects.filter(pk__in=[line.id for line in report.jobs]).values_list("pk", flat=True))
+        latest.new_attempts += sum(line.new_trials for line in report.jobs if line.id not in present)
+        report.jobs = [line for line in report.jobs if line.id in present]
 
 
 def _borrow_labels(report: Report) -> None:

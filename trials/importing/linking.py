@@ -1,45 +1,125 @@
-"""Finds or makes the dataset, task and entry rows that imported results belong to."""
+"""Finds or makes the dataset and task rows that imported results belong to."""
 
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-from trials import labels
+from trials import dataset_names, labels
+from trials.formats.label_sheet import LABELS
 from trials.formats.results.found import Notes
 from trials.importing.report import counted
-from trials.models import Dataset, DatasetVersion, Entry, Task
+from trials.models import Dataset, DatasetVersion, Task
 
 _NAMES_SHOWN = 5
 
 
-def link(name: str, suites: dict[str, str], notes: Notes, *, chosen: bool) -> tuple[DatasetVersion, dict[str, Task]]:
-    """The dataset's version, and a task for each name in `suites`. `chosen`: a person named the dataset."""
-    dataset, _ = Dataset.objects.get_or_create(name=name)
-    version = dataset.versions.order_by("number").last() or dataset.versions.create(number=1, source="imported results")
-    current = {task.name: task for task in version.tasks.defer("spec")}
-    has_files = any(task.digest for task in current.values())
-    tasks = labels.matching(suites, current) if has_files else {name: current[name] for name in current.keys() & suites}
-    if has_files and not tasks and not chosen:
+class Content(NamedTuple):
+    """A task as results name it."""
+
+    name: str
+    checksum: str  # empty if they carry none
+
+
+def version_named(name: str, *, chosen: bool) -> DatasetVersion:
+    """It is made if there is none. `chosen`: a person gave the name, which may then be `NAME@VERSION`."""
+    named = dataset_names.look_up(name) if chosen else None
+    if named and named.version:
+        return named.version
+    dataset = named.dataset if named else Dataset.objects.get_or_create(name=name)[0]
+    return dataset.versions.order_by("number").last() or dataset.versions.create(number=1, source="imported results")
+
+
+def link(
+    name: str, suites: dict[Content, str], notes: Notes, *, chosen: bool, preferred: Collection[int] = ()
+) -> tuple[DatasetVersion, dict[Content, Task]]:
+    """The dataset's version, and a task for each key of `suites`. The `preferred` tasks win where several fit."""
+    version = version_named(name, chosen=chosen)
+    rows = _Rows(version, preferred)
+    spelled = rows.spellings(content.name for content in suites)
+    if rows.has_files and not chosen and not any(rows.has_files_of(spelled[task], mark) for task, mark in suites):
         notes.guessed(f"The dataset {name} here has other tasks, so these results are filed under {name}-imported.")
         return link(f"{name}-imported", suites, notes, chosen=True)
 
-    missing = [task_name for task_name in suites if task_name not in tasks]
-    earlier = {task.name: task for task in dataset.tasks.filter(digest="").defer("spec")} if missing else {}
-    made = Task.objects.bulk_create(
-        Task(dataset=dataset, name=task_name, suite=suites[task_name])
-        for task_name in missing
-        if task_name not in earlier
-    )
-    outside = [earlier[task_name] for task_name in missing if task_name in earlier] + made
-    if not has_files:
+    tasks = {content: rows.take(spelled[content.name], content.checksum, suite) for content, suite in suites.items()}
+    rows.save()
+    outside = {task for task in tasks.values() if task.pk not in rows.current}
+    if changed := {task.name for task in outside if len(rows.by_name[task.name]) > 1}:
+        notes.guessed(
+            f"The checksums show other content than {version} has for {_some(changed)}. Its results are kept apart."
+        )
+    if not rows.has_files:
         version.tasks.add(*outside)
     else:
-        if tasks:
+        if rows.guessed_by_name:
             notes.guessed(f"Results are linked to the tasks of {version} by name; their files may have differed.")
-        if missing:
-            names = ", ".join(sorted(missing)[:_NAMES_SHOWN]) + ", …" * (len(missing) > _NAMES_SHOWN)
-            notes.guessed(f"{version} lacks {counted(len(missing), 'task')} ({names}): no leaderboard counts those.")
-    return version, tasks | {task.name: task for task in outside}
+        if lacking := {task.name for task in outside if not task.digest}:
+            notes.guessed(f"{version} lacks {_some(lacking)}: no leaderboard counts those.")
+    labels.unify(version.dataset, [task.pk for task in outside])
+    return version, tasks
 
 
-def entry_for(agent: str, model: str, options: dict[str, Any]) -> Entry:
-    entry = Entry.of(agent, model, options)
-    return entry.merged_into or entry
+def _some(names: Collection[str]) -> str:
+    shown = sorted(names)[:_NAMES_SHOWN]
+    if len(names) > _NAMES_SHOWN:
+        shown.append("…")
+    return f"{counted(len(names), 'task')} ({', '.join(shown)})"
+
+
+class _Rows:
+    """A dataset's tasks: a row for each content of each name."""
+
+    def __init__(self, version: DatasetVersion, preferred: Collection[int]) -> None:
+        self._dataset = version.dataset
+        self._preferred = preferred
+        self.current = set(version.tasks.values_list("pk", flat=True))
+        tasks = list(self._dataset.tasks.defer("spec"))
+        self.has_files = any(task.digest and task.pk in self.current for task in tasks)
+        self.by_name: defaultdict[str, list[Task]] = defaultdict(list)
+        for task in sorted(tasks, key=lambda task: (task.pk not in preferred, task.pk not in self.current, task.pk)):
+            self.by_name[task.name].append(task)
+        self.guessed_by_name = False
+        self._made: list[Task] = []
+        self._given_checksum: list[Task] = []
+
+    def spellings(self, names: Iterable[str]) -> dict[str, str]:
+        """The dataset's spelling of each name, such as `one` for `acme/one`. Names that the results tell apart stay."""
+        names = set(names)
+        matched = labels.matching(names, {name: name for name in self.by_name})
+        claims = Counter(matched.values())
+        return {name: matched[name] if claims[matched.get(name, "")] == 1 else name for name in names}
+
+    def has_files_of(self, name: str, checksum: str) -> bool:
+        task = self._find(name, checksum)
+        return bool(task and task.digest)
+
+    def take(self, name: str, checksum: str, suite: str) -> Task:
+        task = self._find(name, checksum)
+        if task is None:
+            task = Task(dataset=self._dataset, name=name, checksum=checksum, suite=suite)
+            for namesake in self.by_name[name][:1]:
+                for label in LABELS:
+                    setattr(task, label, getattr(namesake, label))
+            self.by_name[name].append(task)
+            self._made.append(task)
+        elif not checksum or checksum not in (task.checksum, task.digest):
+            self.guessed_by_name |= bool(task.digest)
+            if checksum:
+                task.checksum = checksum
+                self._given_checksum.append(task)
+        return task
+
+    def save(self) -> None:
+        Task.objects.bulk_create(self._made)
+        Task.objects.bulk_update(self._given_checksum, ["checksum"], batch_size=500)
+
+    def _find(self, name: str, checksum: str) -> Task | None:
+        rows = self.by_name.get(name, [])
+        # A job that Evalsite exported may name a task's content by our own digest.
+        exact = [task for task in rows if checksum and checksum in (task.checksum, task.digest)]
+        possible = [
+            task
+            for task in rows
+            if not (checksum and task.checksum)
+            and (not task.digest or task.pk in self.current or task.pk in self._preferred)
+        ]
+        return next(iter(exact + possible), None)

@@ -2,55 +2,95 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import cache
 from itertools import count
-from typing import Any
 
-from django.db import connection
-from django.db.models import Count, F, Max, Min, Q, Sum
+from django.db.models import Count, Q
 from django.utils import timezone
 
 from trials import lifecycle
 from trials.errors import InputError
-from trials.importing import linking
+from trials.formats.results import harbor
+from trials.importing import linking, refiling, regrades, trial_rows
+from trials.importing.linking import Content
 from trials.importing.placing import Arrival, Present, place
 from trials.importing.report import JobReport, Reporter, counted
 from trials.importing.staging import Choices, Staged
-from trials.limits import OVERRIDES
-from trials.models import Attempt, Job, Lane, Task, Trial
-from trials.outcomes import UNFINISHED, Outcome
+from trials.importing.trial_rows import NewTrial
+from trials.models import Attempt, Entry, Job, Lane, Task, Trial
+from trials.outcomes import Outcome
 
-_VERDICT = ("outcome", "reason", "phase", "suspect", "reward", "finished_at")
-_USAGE = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
-_ROWS_AT_ONCE = 1_000
+_MOST_MISSING = 10**9  # the column has 32 bits
 
 Slot = tuple[int, int]  # task, entry
+Coming = tuple[float, int, int | None]  # order, attempt, and its own entry if that was merged into the slot's
 
 
 def publish(staged: Staged, choices: Choices, notes: Reporter) -> JobReport | None:
-    if Job.objects.filter(pk__in=staged.known_jobs).count() < len(staged.known_jobs):
-        raise InputError(f"{staged.found.name} was deleted while it was being imported. Import again.")
-    if not staged.count:
-        if not staged.known_jobs:
-            return None
-        job = Job.objects.defer("lock").get(pk=staged.known_jobs.most_common(1)[0][0])
-        return _report(job, staged, is_new=False, new_trials=0, new_attempts=0)
+    if not staged.count and not staged.known_jobs:
+        return None
     with lifecycle.locked():
+        if Job.objects.filter(pk__in=staged.known_jobs).count() < len(staged.known_jobs):
+            raise InputError(f"{staged.found.name} was deleted while it was being imported. Import again.")
         if Attempt.objects.filter(trial_id=staged.holder).count() != staged.count:
             raise InputError("An import on another machine got in the way of this one. Import again.")
-        job, is_new = _job(staged, notes)
-        arrivals = _link(job, staged, choices, notes)
-        revision = lifecycle.next_revision(job.pk)
-        new, continued = _place(job, staged, arrivals, notes)
-        _start_trials(job, new, staged.holder, revision)
-        for trial_id, attempt_id, earlier in continued:
-            _add_attempt(trial_id, attempt_id, revision, earlier=earlier)
-        _sum_up(job, is_new=is_new)
-    return _report(job, staged, is_new=is_new, new_trials=len(new), new_attempts=len(continued))
+        _name_trials(staged, notes)
+        if staged.count:
+            job, is_new = _job(staged)
+            new_trials, new_attempts = _add_trials(job, staged, choices, notes)
+        else:
+            job = Job.objects.defer("lock").get(pk=staged.known_jobs.most_common(1)[0][0])
+            is_new, new_trials, new_attempts = False, 0, 0
+        _note_missing(job, staged, notes)
+        if job.imported_as == harbor.FORMAT and (home := regrades.fold(job, notes)) != job:
+            job, is_new, new_trials, new_attempts = home, False, 0, new_attempts + new_trials
+    return _report(job, staged, is_new=is_new, new_trials=new_trials, new_attempts=new_attempts)
 
 
-def _job(staged: Staged, notes: Reporter) -> tuple[Job, bool]:
+def _add_trials(job: Job, staged: Staged, choices: Choices, notes: Reporter) -> tuple[int, int]:
+    """Returns the numbers of new trials and of further attempts."""
+    arrivals = _link(job, staged, choices, notes)
+    revision = lifecycle.next_revision(job.pk)
+    new, continued = _place(job, staged, arrivals, notes)
+    trial_rows.start(job, new, staged.holder, revision)
+    for trial, attempt, earlier in continued:
+        trial_rows.add_attempt(trial, attempt, revision, earlier=earlier, agent_started=attempt in staged.started)
+    if job.imported_as:
+        first, *others = (lane.entry.overrides for lane in job.lanes.select_related("entry"))
+        shared = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
+        Job.objects.filter(pk=job.pk).update(import_key=job.import_key, overrides=shared)
+    refiling.sum_up(job, staged.found.times)
+    return len(new), len(continued)
+
+
+def _name_trials(staged: Staged, notes: Reporter) -> None:
+    """Trials that were imported with no agent or model take those that the files now give."""
+    for (job_id, setup), ids in staged.named_at_last.items():
+        job, entry = Job.objects.defer("lock").get(pk=job_id), Entry.of(**json.loads(setup))
+        refiling.refile(Trial.objects.filter(pk__in=ids), job, entry=entry)
+        refiling.drop_unused(job)
+        refiling.sum_up(job)
+        notes.guessed(f"Trials of {job} that named no agent or model now count as {entry}.")
+
+
+def _note_missing(job: Job, staged: Staged, notes: Reporter) -> None:
+    found = staged.found
+    if not found.planned_trials or not job.imported_as or job.import_key not in ("", found.key):
+        return
+    # A regrade's trials are in the job of their originals.
+    elsewhere = staged.known_jobs.total() - staged.known_jobs[job.pk]
+    planned = min(found.planned_trials, _MOST_MISSING)
+    missing = max(planned - job.trials.count() - elsewhere, 0)
+    Job.objects.filter(pk=job.pk).update(missing_trials=missing)
+    present = dict(job.trials.values_list("entry").annotate(Count("pk")).order_by())
+    share = planned // max(found.planned_entries, len(present), 1)
+    for entry, trials in present.items():
+        job.lanes.filter(entry=entry).update(missing_trials=min(max(share - trials, 0), missing))
+    if missing:
+        notes.skipped(found.path, f"it is unfinished, as {missing:,} of its {planned:,} planned trials have no result")
+
+
+def _job(staged: Staged) -> tuple[Job, bool]:
     found = staged.found
     job = Job.objects.filter(import_key=found.key).first() if found.key else None
     if job is None and staged.known_jobs:
@@ -63,57 +103,48 @@ def _job(staged: Staged, notes: Reporter) -> tuple[Job, bool]:
     base = "".join(filter(str.isprintable, staged.masker.text(found.name))).strip()[-190:] or "imported"
     names = (base if number == 1 else f"{base}-{number}" for number in count(1))
     name = next(name for name in names if not Job.objects.filter(name=name).exists())
-    return Job.objects.create(
-        name=name,
-        imported_as=found.format,
-        import_key=found.key,
-        overrides=_shared_overrides(staged, name, notes),
-        finished_at=timezone.now(),
-    ), True
+    # It is undated until `refiling.sum_up` finds a date in its files.
+    job = Job.objects.create(
+        name=name, imported_as=found.format, import_key=found.key, finished_at=timezone.now(), undated=True
+    )
+    return job, True
 
 
-def _shared_overrides(staged: Staged, job: str, notes: Reporter) -> dict[str, float]:
-    first, *others = staged.overrides
-    if others:
-        notes.guessed(f"The trials of {job} ran under different limits. The job records those that they all share.")
-    return {
-        name: value
-        for name, value in first.items()
-        if value <= OVERRIDES.get(name, 0) and all(other.get(name) == value for other in others)
-    }
-
-
-def _link(job: Job, staged: Staged, choices: Choices, notes: Reporter) -> dict[Slot, list[tuple[float, int]]]:
-    suites: defaultdict[str, dict[str, str]] = defaultdict(dict)
+def _link(job: Job, staged: Staged, choices: Choices, notes: Reporter) -> dict[Slot, list[Coming]]:
+    suites: defaultdict[str, dict[Content, str]] = defaultdict(dict)
     for cell in staged.new:
         suites[cell.dataset][cell.task] = cell.suite
     # A job that grows stays with the dataset and the tasks that it was given, whatever has been added since.
     settled = list(set(job.versions.values_list("dataset__name", flat=True)))
-    chosen = choices.dataset or (settled[0] if len(settled) == len(suites) == 1 else "")
-    tasks: dict[str, dict[str, Task]] = {}
+    stays = len(settled) == 1 and (len(suites) == 1 or settled[0] not in suites)
+    chosen = choices.dataset or (settled[0] if stays else "")
+    had = set(job.trials.values_list("task", flat=True).distinct())
+    tasks: dict[str, dict[Content, Task]] = {}
     for name, named in suites.items():
-        version, linked = linking.link(chosen or name, named, notes, chosen=bool(chosen))
-        had = Task.objects.filter(dataset=version.dataset_id, pk__in=job.trials.values("task")).defer("spec")
-        earlier = {task.name: task for task in had}
-        tasks[name] = {task_name: earlier.get(task.name, task) for task_name, task in linked.items()}
+        version, tasks[name] = linking.link(chosen or name, named, notes, chosen=bool(chosen), preferred=had)
         job.versions.add(version)
 
     @cache
-    def entry_id(agent: str, model: str, options: str) -> int:
-        entry = linking.entry_for(agent, model, json.loads(options))
-        Lane.objects.get_or_create(job=job, entry=entry)
-        return entry.pk
+    def entry_of(setup: str) -> Entry:
+        # So it does with its entries: a set-up that it had before is the entry that it was then.
+        known = staged.known_entries.get((job.pk, setup))
+        entry = Entry.objects.get(pk=known) if known else Entry.of(**json.loads(setup))
+        Lane.objects.get_or_create(job=job, entry=entry.counts_as)
+        return entry
 
-    arrivals: defaultdict[Slot, list[tuple[float, int]]] = defaultdict(list)
+    arrivals: defaultdict[Slot, list[Coming]] = defaultdict(list)
     for cell, attempts in staged.new.items():
-        arrivals[tasks[cell.dataset][cell.task].pk, entry_id(cell.agent, cell.model, cell.options)] += attempts
+        entry = entry_of(cell.setup)
+        merged_from = entry.pk if entry.merged_into_id else None
+        slot = tasks[cell.dataset][cell.task].pk, entry.counts_as.pk
+        arrivals[slot] += [(order, pk, merged_from) for order, pk in attempts]
     return arrivals
 
 
 def _place(
-    job: Job, staged: Staged, arrivals: dict[Slot, list[tuple[float, int]]], notes: Reporter
-) -> tuple[list[tuple[int, int, int, int]], list[tuple[int, int, bool]]]:
-    """New trials as (task, entry, repeat, attempt), and further attempts as (trial, attempt, is it an earlier one)."""
+    job: Job, staged: Staged, arrivals: dict[Slot, list[Coming]], notes: Reporter
+) -> tuple[list[NewTrial], list[tuple[int, int, bool]]]:
+    """New trials, and further attempts as (trial, attempt, is it an earlier one)."""
     present = defaultdict(list)
     rows = job.trials.values_list("task", "entry", "pk", "repeat", "outcome", "started_at")
     for task, entry, pk, repeat, outcome, started_at in rows.iterator():
@@ -122,13 +153,14 @@ def _place(
     held = Attempt.objects.filter(trial_id=staged.holder).values_list("pk", "outcome", "started_at")
     facts = {row[0]: Arrival(*row) for row in held.iterator()} if present else {}
 
-    new: list[tuple[int, int, int, int]] = []
+    new: list[NewTrial] = []
     continued: list[tuple[int, int, bool]] = []
     refused = 0
     for slot, attempts in arrivals.items():
-        coming = [facts.get(pk) or Arrival(pk, "", None) for _, pk in sorted(attempts)]
+        coming = [facts.get(pk) or Arrival(pk, "", None) for _, pk, _ in sorted(attempts)]
+        merged_from = {pk: entry for _, pk, entry in attempts}
         placement = place(present[slot], coming, staged.found.repeats, whole=staged.found.whole)
-        new += [(*slot, repeat, attempt) for repeat, attempt in placement.new]
+        new += [NewTrial(*slot, repeat, merged_from[pk], pk in staged.started, pk) for repeat, pk in placement.new]
         continued += [(*pair, False) for pair in placement.later] + [(*pair, True) for pair in placement.earlier]
         refused += len(placement.refused)
     if refused:
@@ -138,65 +170,6 @@ def _place(
             " To take the new ones, void the old ones or delete the job, and import again",
         )
     return new, continued
-
-
-def _seconds(attempt: Mapping[str, Any]) -> float | None:
-    start, end = attempt["started_at"], attempt["finished_at"]
-    return (end - start).total_seconds() if start and end and start <= end else None
-
-
-def _start_trials(job: Job, new: list[tuple[int, int, int, int]], holder: int, revision: int) -> None:
-    """Plain SQL, because this holds the write lock, and the ORM takes ten times as long over it."""
-    quote, trials, attempts = connection.ops.quote_name, Trial._meta.db_table, Attempt._meta.db_table
-    copied = ["started_at", *_VERDICT, *_USAGE]
-    own = ["task_id", "entry_id", "repeat", "seconds"]
-    blank = Trial(job=job, attempt_count=1, revision=revision)
-    shared = {
-        field.attname: field.get_db_prep_save(getattr(blank, field.attname), connection)
-        for field in Trial._meta.concrete_fields
-        if field.attname not in ("id", *copied, *own) and getattr(blank, field.attname) is not None
-    }
-    insert = (
-        f"INSERT INTO {trials} ({', '.join(map(quote, [*copied, *shared, *own]))})"
-        f" SELECT {', '.join([*map(quote, copied), *['%s'] * (len(shared) + len(own))])} FROM {attempts} WHERE id = %s"
-    )
-    attach = (
-        f"UPDATE {attempts} SET number = 1, trial_id = (SELECT id FROM {trials}"
-        f" WHERE job_id = %s AND task_id = %s AND entry_id = %s AND {quote('repeat')} = %s) WHERE id = %s"
-    )
-    held = Attempt.objects.filter(trial_id=holder).values("pk", "started_at", "finished_at")
-    seconds = {attempt["pk"]: _seconds(attempt) for attempt in held.iterator()}
-    with connection.cursor() as cursor:
-        for start in range(0, len(new), _ROWS_AT_ONCE):
-            rows = new[start : start + _ROWS_AT_ONCE]
-            cursor.executemany(insert, [(*shared.values(), *sample, seconds[pk], pk) for *sample, pk in rows])
-            cursor.executemany(attach, [(job.pk, *row) for row in rows])
-
-
-def _add_attempt(trial_id: int, attempt_id: int, revision: int, *, earlier: bool) -> None:
-    attempts = Attempt.objects.filter(trial_id=trial_id)
-    ids = list(attempts.order_by("-number").values_list("pk", flat=True))
-    for pk in ids if earlier else []:
-        attempts.filter(pk=pk).update(number=F("number") + 1)
-    Attempt.objects.filter(pk=attempt_id).update(trial_id=trial_id, number=1 if earlier else len(ids) + 1)
-    columns = attempts.aggregate(started_at=Min("started_at"), **{column: Sum(column) for column in _USAGE})
-    if not earlier:
-        latest = attempts.values("started_at", *_VERDICT).get(pk=attempt_id)
-        columns = {**latest, **columns, "seconds": _seconds(latest)}
-    Trial.objects.filter(pk=trial_id).update(attempt_count=len(ids) + 1, revision=revision, **columns)
-
-
-def _sum_up(job: Job, *, is_new: bool) -> None:
-    totals = job.trials.aggregate(
-        cost=Sum("cost_usd"), repeats=Max("repeat"), first=Min("started_at"), last=Max("finished_at")
-    )
-    columns = {"cost_usd": totals["cost"], "repeats": totals["repeats"], "import_key": job.import_key}
-    if is_new and totals["first"]:
-        columns["created_at"] = totals["first"]
-    # While some of its errors are being re-run here, the job is not finished.
-    if totals["last"] and not job.trials.filter(outcome__in=UNFINISHED).exists():
-        columns["finished_at"] = totals["last"]
-    Job.objects.filter(pk=job.pk).update(**columns)
 
 
 def _report(job: Job, staged: Staged, *, is_new: bool, new_trials: int, new_attempts: int) -> JobReport:

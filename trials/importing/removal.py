@@ -19,20 +19,21 @@ def delete_job(job: Job) -> None:
     with lifecycle.locked():
         if job.trials.filter(outcome__in=UNFINISHED).exists():
             raise InputError(f"{job} has not finished. Cancel it first.")
+        if job.regrades.filter(finished_at=None).exists():
+            raise InputError(f"{job} is being regraded. Wait for the regrade, or cancel it first.")
         datasets = list(job.versions.values_list("dataset", flat=True))
         entries = list(job.lanes.values_list("entry", flat=True))
         Attempt.objects.filter(trial__in=job.trials.all()).update(trial_id=-F("trial_id"))
         with connection.cursor() as cursor:  # the ORM would load every trial, to look for attempts that are gone
             cursor.execute(f"DELETE FROM {Trial._meta.db_table} WHERE job_id = %s", [job.pk])
         Job.objects.filter(pk=job.pk).delete()
-        _forget_unused(datasets, entries)
+        forget_unused(datasets, entries)
         activity.record("deleted", f"job {job}")
 
 
-def _forget_unused(datasets: list[int], entries: list[int]) -> None:
-    """What only the job's results brought, so that a mistaken import leaves no trace. What a person made stays."""
-    bare = Task.objects.filter(dataset__in=datasets, digest="", category="", difficulty="", tags=[], trials=None)
-    bare.delete()
+def forget_unused(datasets: list[int], entries: list[int]) -> None:
+    """Remove what only results had brought, so that a mistaken import leaves no trace."""
+    Task.objects.filter(dataset__in=datasets, digest="", trials=None).delete()
     Dataset.objects.filter(pk__in=datasets, tasks=None).delete()
     Entry.objects.filter(pk__in=entries, label="", lanes=None, aliases=None, merged_into=None).delete()
 

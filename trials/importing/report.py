@@ -104,7 +104,7 @@ def counted(count: int, noun: str) -> str:
 class Reporter:
     """Takes the formats' notes, and names files by the path that the person gave."""
 
-    def __init__(self, report: Report, root: Path, shown_as: str) -> None:
+    def __init__(self, report: Report, root: Path = Path(), shown_as: str = "") -> None:
         self.report = report
         self._root = root
         self._shown_as = shown_as

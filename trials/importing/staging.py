@@ -15,16 +15,18 @@ from typing import NamedTuple
 from django.conf import settings
 from django.db import transaction
 from django.db.models import OuterRef, Subquery
+from django.db.models.functions import Coalesce
 
-from trials import artifacts, logs
+from trials import artifacts, dataset_names, logs
 from trials.bundles import Bundle
 from trials.formats.results import verdicts
 from trials.formats.results.folders import Unreadable
-from trials.formats.results.found import UNKNOWN_AGENT, Contents, FoundAttempt, FoundJob
+from trials.formats.results.found import Contents, FoundAttempt, FoundJob, is_unnamed
 from trials.importing import keys, log_parts, own_keys, rows
+from trials.importing.linking import Content
 from trials.importing.report import Reporter
 from trials.masking import Masker
-from trials.models import Attempt, Dataset, Step, Trial, VerifierResult
+from trials.models import Attempt, Dataset, Entry, Step, Trial, VerifierResult
 from trials.records import PhaseTime
 
 _BATCH = 200
@@ -44,11 +46,9 @@ class Choices:
 
 class Cell(NamedTuple):
     dataset: str
-    task: str
+    task: Content
     suite: str
-    agent: str
-    model: str
-    options: str  # JSON
+    setup: str  # the arguments of `Entry.of`, as JSON
 
 
 @dataclass
@@ -61,7 +61,10 @@ class Staged:
     count: int = 0
     known_trials: set[int] = field(default_factory=set)
     known_jobs: Counter[int] = field(default_factory=Counter)
-    overrides: list[dict[str, float]] = field(default_factory=list)  # each that occurs
+    started: set[int] = field(default_factory=set)  # the attempts whose agent had started
+    # The next two are keyed by a job's id and a cell's `setup`.
+    known_entries: dict[tuple[int, str], int] = field(default_factory=dict)
+    named_at_last: defaultdict[tuple[int, str], list[int]] = field(default_factory=lambda: defaultdict(list))  # trials
     known_keys: set[str] = field(default_factory=set)
     masker: Masker = field(default_factory=keys.ImportMasker)
 
@@ -85,6 +88,11 @@ class Stager:
     def __init__(self, staged: Staged, choices: Choices, notes: Reporter, advance: Callable[[int], None]) -> None:
         self._staged, self._choices, self._notes, self._advance = staged, choices, notes, advance
         self._reward_keys = dict(Dataset.objects.exclude(reward_key="").values_list("name", "reward_key"))
+        if choices.dataset and (named := dataset_names.look_up(choices.dataset)):
+            self._reward_keys[choices.dataset] = named.dataset.reward_key
+        unlabelled = Entry.objects.filter(label="", merged_into=None, options__has_key="run")
+        self._unnamed = {entry.pk for entry in unlabelled if is_unnamed(entry.agent, entry.model, entry.options)}
+        self._setups: dict[str, str] = {}
 
     def stage(self) -> None:
         job = self._staged.found
@@ -109,14 +117,17 @@ class Stager:
     def _unknown(self, batch: list[FoundAttempt]) -> Iterable[FoundAttempt]:
         staged, unknown = self._staged, {found.key: found for found in batch}
         twice = len(unknown) < len(batch)
-        job = Subquery(Trial.objects.filter(pk=OuterRef("trial")).values("job"))
-        here = Attempt.objects.filter(import_key__in=unknown).order_by().values_list("import_key", "trial", job)
+        trial = Trial.objects.filter(pk=OuterRef("trial"))
+        columns = ("trial", Subquery(trial.values("job")), Subquery(trial.values(own=Coalesce("merged_from", "entry"))))
+        here = Attempt.objects.filter(import_key__in=unknown).order_by().values_list("import_key", *columns)
         own = own_keys.attempt_ids(unknown)
-        ran_here = Attempt.objects.filter(pk__in=own).values_list("pk", "trial", "trial__job")
-        for key, trial_id, job_id in [*here, *((own[pk], trial, job) for pk, trial, job in ran_here)]:
+        ran_here = Attempt.objects.filter(pk__in=own).values_list("pk", *columns)
+        for key, trial_id, job_id, entry_id in [*here, *((own[pk], *rest) for pk, *rest in ran_here)]:
             if job_id:
                 staged.known_trials.add(trial_id)
                 staged.known_jobs[job_id] += 1
+                if key in unknown:
+                    self._note_entry(unknown[key], trial_id, job_id, entry_id)
             if job_id or trial_id == staged.holder:
                 unknown.pop(key, None)
                 twice |= not job_id
@@ -124,16 +135,43 @@ class Stager:
             self._notes.skipped(staged.found.path, "it holds some trials twice, and each counts once")
         return unknown.values()
 
+    def _note_entry(self, found: FoundAttempt, trial_id: int, job_id: int, entry_id: int) -> None:
+        """Of an attempt that is here already."""
+        chosen, entry = self._choices, found.entry
+        if entry_id in self._unnamed:
+            if not is_unnamed(chosen.agent or entry.agent, chosen.model or entry.model, entry.options):
+                self._staged.named_at_last[job_id, self._setup(found)].append(trial_id)
+        elif not chosen.agent and not chosen.model:
+            self._staged.known_entries[job_id, self._setup(found)] = entry_id
+
+    def _setup(self, found: FoundAttempt) -> str:
+        if (as_found := repr(found.entry)) not in self._setups:
+            self._staged.learn_keys(found.config)
+            masker, chosen, entry = self._staged.masker, self._choices, found.entry
+            agent = chosen.agent or masker.text(entry.agent)[:200]
+            model = chosen.model or masker.text(entry.model)[:300]
+            options = entry.options
+            # A run that does not say what ran is told apart by its own name, until someone says it.
+            if is_unnamed(entry.agent, entry.model, options) and not is_unnamed(agent, model, options):
+                options = {}
+            setup = {
+                "agent": agent,
+                "model": model,
+                "options": masker.json(keys.without_keys(options)),
+                "variables": masker.json(keys.without_keys(entry.variables)),
+                "overrides": masker.json(entry.overrides),
+            }
+            self._setups[as_found] = json.dumps(setup, sort_keys=True)
+        return self._setups[as_found]
+
     def _draft(self, found: FoundAttempt) -> _Draft:
         self._staged.learn_keys(found.config)
-        masker, chosen, contents = self._staged.masker, self._choices, found.read()
+        masker, contents = self._staged.masker, found.read()
         cell = Cell(
-            chosen.dataset or masker.text(found.dataset)[:180],
-            masker.text(found.task)[:300],
+            self._choices.dataset or masker.text(found.dataset)[:180],
+            Content(masker.text(found.task)[:300], masker.text(found.checksum)[:100]),
             masker.text(found.suite)[:200],
-            chosen.agent or masker.text(found.entry.agent)[:200],
-            chosen.model or masker.text(found.entry.model)[:300],
-            json.dumps(masker.json(keys.without_keys(self._options(found))), sort_keys=True),
+            self._setup(found),
         )
         verdict = verdicts.decide(contents, self._reward_keys.get(cell.dataset, ""))
         steps = masker.json(contents.trajectory.get("steps", []))
@@ -141,6 +179,7 @@ class Stager:
         attempt = Attempt(
             trial_id=self._staged.holder,
             import_key=found.key,
+            regrade_of=masker.text(found.regrade_of),
             outcome=verdict.outcome,
             reason=verdict.reason,
             phase=verdict.phase or "",
@@ -165,13 +204,7 @@ class Stager:
             )
             for grade in verdict.grades
         ]
-        if (contents.usage.cached_tokens or 0) > (contents.usage.input_tokens or 0):
-            self._notes.guessed(f"{cell.agent} counts cached tokens apart from input tokens; both are as recorded.")
         return _Draft(found, cell, contents, attempt, grades, steps)
-
-    def _options(self, found: FoundAttempt) -> dict[str, object]:
-        # A run that names no agent is told apart by its own name, until someone says which agent it was.
-        return {} if self._choices.agent and found.entry.agent == UNKNOWN_AGENT else found.entry.options
 
     def _write(self, drafts: list[_Draft]) -> None:
         if not drafts:
@@ -202,8 +235,8 @@ class Stager:
             rows.update(Attempt, with_files, "phases", "files", "log_size", "log_blocks")
         for draft in drafts:
             staged.new[draft.cell].append((draft.found.order, draft.attempt.pk))
-            if draft.found.overrides not in staged.overrides[:100]:
-                staged.overrides.append(draft.found.overrides)
+            if draft.contents.agent_started:
+                staged.started.add(draft.attempt.pk)
 
     def _store_log(self, attempt: Attempt, contents: Contents) -> None:
         phases: list[PhaseTime] = []

@@ -77,6 +77,6 @@ def _in_file(path: Path, folder: Folder, notes: Notes) -> Iterator[FoundJob]:
     elif harbor.is_summary(document) and path.name in ("result.json", "config.json"):
         yield harbor.read_job(folder, notes)
     elif goose.is_summary(document) or goose.is_eval(document):
-        yield goose.read_file(path, document, notes)
+        yield goose.read_file(path, document, folder, notes)
     else:
         notes.skipped(path, _NOT_RESULTS)

@@ -5,11 +5,15 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 MAX_JSON_BYTES = 256 << 20
 MAX_DEPTH = 100
+# Python parses much deeper JSON than it can later print, copy or export.
+MAX_JSON_DEPTH = 64
+_TOO_DEEP = f"its JSON is nested too deeply: the limit is {MAX_JSON_DEPTH} levels"
 
 
 class Unreadable(Exception):
@@ -94,13 +98,25 @@ def read_bytes(path: Path) -> bytes:
 
 def parse_json(data: bytes, path: Path) -> Any:
     try:
-        return json.loads(data)
+        document = json.loads(data)
     except RecursionError as error:
-        raise Unreadable(path, "its JSON is nested too deeply") from error
+        raise Unreadable(path, _TOO_DEEP) from error
     except UnicodeDecodeError as error:
         raise Unreadable(path, f"it is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
     except ValueError as error:
         raise Unreadable(path, f"it is not valid JSON: {error}" if data.strip() else "it is empty") from error
+    if is_too_deep(document):
+        raise Unreadable(path, _TOO_DEEP)
+    return document
+
+
+def is_too_deep(document: Any) -> bool:
+    level = [document] if isinstance(document, dict | list) else []
+    for _ in range(MAX_JSON_DEPTH):
+        values = chain.from_iterable(outer.values() if isinstance(outer, dict) else outer for outer in level)
+        if not (level := [value for value in values if type(value) in (dict, list)]):
+            return False
+    return True
 
 
 def read_object(path: Path) -> dict[str, Any]:

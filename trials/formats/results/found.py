@@ -27,6 +27,8 @@ class FoundEntry:
     agent: str
     model: str = ""
     options: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    overrides: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class Contents:
     fault: Fault  # as the files record it
     rewards: dict[str, float]
     grades: list[FoundGrade] = field(default_factory=list)
+    reward_text: bytes | None = None  # of reward.txt, where `rewards` may be those of another file
     cancelled: bool = False
+    agent_started: bool = False
     judged: bool = False  # by Evalsite, which exported it: `fault` and `suspect` stand as they are
     suspect: str = ""
     agent_output: str = ""  # the end of what the agent itself printed or said, never a task's own output
@@ -85,7 +89,8 @@ class FoundAttempt:
     read: Callable[[], Contents]
     order: float = 0  # among the repeats of its task and entry
     suite: str = ""
-    overrides: dict[str, float] = field(default_factory=dict)
+    checksum: str = ""  # of the task's content
+    regrade_of: str = ""  # the tool's id, or else its name, of the trial that this one graded again
 
 
 @dataclass(frozen=True)
@@ -98,11 +103,19 @@ class FoundJob:
     attempts: Iterator[FoundAttempt]
     config: dict[str, Any] = field(default_factory=dict)
     repeats: int | None = None  # as planned
+    planned_trials: int | None = None
+    planned_entries: int = 1
+    times: tuple[datetime | None, ...] = ()  # the job's own, for when its trials have none
     whole: bool = True  # False if only some of its trials were asked for
 
 
 def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def is_unnamed(agent: str, model: str, options: dict[str, Any]) -> bool:
+    """Whether the entry only stands for one run, because the files do not say what ran."""
+    return "run" in options and (agent == UNKNOWN_AGENT or (agent, model) == ("goose", ""))
 
 
 def entry_options(settings: dict[str, Any]) -> dict[str, Any]:

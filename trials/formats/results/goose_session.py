@@ -49,6 +49,10 @@ def _add(message: dict[str, Any], found: list[atif.Step]) -> None:
     results = [_result(part) for part in parts if part.get("type") == "toolResponse"]
     if results and found:
         found[-1].setdefault("observation", {"results": []})["results"] += results
+    for part in parts:
+        if part.get("type") == "systemNotification":
+            kind = {"notification": str(part.get("notificationType", ""))}
+            found.append({"source": "system", "message": str(part.get("msg", "")), "extra": kind})
     text = atif.text_of(content)
     if not (text or calls):
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trials.formats.results import harbor_trial
-from trials.formats.results.fields import Count, Record, parse
+from trials.formats.results.fields import Count, Record, Time, parse
 from trials.formats.results.folders import NOWHERE, Folder, Unreadable, read_object
 from trials.formats.results.found import FoundAttempt, FoundJob, Notes, key_of
 
@@ -23,12 +23,14 @@ class JobConfig(Record):
     job_name: str | None = None
     n_attempts: Count | None = None
     datasets: list[DatasetConfig] | None = None
-    source_jobs: list[Any] | None = None
+    agents: list[Any] | None = None
 
 
 class JobResult(Record):
     id: str | None = None
     n_total_trials: Count | None = None
+    started_at: Time | None = None
+    finished_at: Time | None = None
 
 
 def is_trial(document: dict[str, Any]) -> bool:
@@ -87,19 +89,35 @@ def _job(folder: Folder, results: Iterable[tuple[Path, Folder]], size: int, note
     except Unreadable as error:
         notes.unreadable(error.path, error.cause)
     name = config.job_name or folder.name.removesuffix(".json")
-    if whole and summary.n_total_trials and summary.n_total_trials > size:
-        notes.skipped(folder.path, f"{summary.n_total_trials - size:,} planned trials have no folder yet")
-    if config.source_jobs:
-        notes.guessed(
-            f"{name} regrades another job, and is a job of its own here. Hide one, or its trials count twice."
-        )
 
     versions = {dataset.name: dataset.version for dataset in config.datasets or [] if dataset.name and dataset.version}
     attempts = _attempts(results, versions, notes)
     first = list(islice(attempts, 1))
     job_id = summary.id or (first[0].config.get("job_id") if first else None)
     key = key_of(FORMAT, job_id) if job_id else ""
-    return FoundJob(FORMAT, name, folder.path, key, size, chain(first, attempts), recorded, config.n_attempts, whole)
+    return FoundJob(
+        FORMAT,
+        name,
+        folder.path,
+        key,
+        size,
+        chain(first, attempts),
+        recorded,
+        repeats=config.n_attempts,
+        planned_trials=summary.n_total_trials or _locked_trials(folder),
+        planned_entries=len(config.agents or []),
+        times=(summary.started_at, summary.finished_at),
+        whole=whole,
+    )
+
+
+def _locked_trials(job: Folder) -> int | None:
+    """A job that was killed early has no `result.json`, but its lock lists what it was to run."""
+    with suppress(Unreadable):
+        for path in job.named("lock.json"):
+            if isinstance(trials := read_object(path).get("trials"), list):
+                return len(trials)
+    return None
 
 
 def _attempts(results: Iterable[tuple[Path, Folder]], versions: dict[str, str], notes: Notes) -> Iterator[FoundAttempt]:

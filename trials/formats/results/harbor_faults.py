@@ -1,10 +1,11 @@
 """Turns an exception that Harbor recorded into a reason: by its message, or by its type if the message is mute."""
 
 import re
+from dataclasses import replace
 
 from trials import evidence
 from trials.formats.results.found import Fault
-from trials.outcomes import Phase, Reason
+from trials.outcomes import RULES, Phase, Reason
 
 _EVIDENCE_CHARS = 2_000
 
@@ -24,6 +25,15 @@ _OWN = [
         ),
         (r"SandboxBuildFailedError:", Reason.BUILD_FAILED, Phase.ENVIRONMENT),
         (r"(?:EnvironmentStartTimeout|Healthcheck)Error:", Reason.ENVIRONMENT_FAILED, Phase.ENVIRONMENT),
+        # The sandbox itself was lost, so no tests could run on what the agent left.
+        (
+            r"(?:MemoryLimitExceeded|SandboxLikelyOutOfMemory|SSHAccess|GKEExecStreamClosed|GKEPodNotFound"
+            r"|RuntimeRequest|ServiceOperationsUnsupported|VercelScope)Error:",
+            Reason.ENVIRONMENT_FAILED,
+            None,
+        ),
+        (r"(?:DspyImport|MissingExtra)Error:", Reason.AGENT_SETUP_FAILED, Phase.AGENT_SETUP),
+        (r"RegradeError:", Reason.UNKNOWN, Phase.VERIFIER),
         (r"(?:AddTestsDir|DownloadVerifierDir)Error:", Reason.ENVIRONMENT_FAILED, Phase.VERIFIER),
     ]
 ]
@@ -37,29 +47,39 @@ _AGENT_COMMAND = "Command failed (exit"
 _BY_TYPE = [
     (re.compile(pattern), reason)
     for pattern, reason in [
-        (r"Context(?:Window|Length)Exceeded|Output(?:Token|Length)Exceeded|BudgetExceeded", Reason.AGENT_LIMIT),
-        (r"MemoryLimitExceeded|SandboxLikelyOutOfMemory", Reason.OUT_OF_MEMORY),
+        (r"Context(?:Window|Length)Exceeded|Output(?:Token|Length)Exceeded", Reason.AGENT_LIMIT),
+        (r"AgentSafetyRefusal|ContentPolicyViolation", Reason.AGENT_CRASH),
         (
             r"(?:Agent)?Authentication|PermissionDenied|BadRequest|ModelNotFound|UnsupportedParams"
-            r"|UnsupportedModelParameters|Api(?:UsageLimit|ProviderResourceNotFound)",
+            r"|UnsupportedModelParameters|Api(?:UsageLimit|ProviderResourceNotFound)|BudgetExceeded"
+            r"|UnprocessableEntity|NotFoundError$",
             Reason.PROVIDER_REFUSED,
         ),
         (
             r"(?:Api)?(?:RateLimit|InternalServer|Overloaded|ServiceUnavailable|BadGateway)"
-            r"|(?i:Api)(?:Connection|ResponseStalled|Timeout|Error)|UnknownApi",
+            r"|(?i:Api)(?:Connection|ResponseStalled|Timeout|Error|ResponseValidation)|UnknownApi"
+            r"|NetworkConnection|Timeout$",
             Reason.SERVER_ERROR,
         ),
     ]
 ]
 
 
-def classify(kind: str, message: str, phase: Phase | None) -> Fault:
-    """`phase` is the one that was running, where the files say."""
+def classify(kind: str, message: str, phase: Phase | None, *, reward_is_valid: bool = True) -> Fault:
+    """`phase` is the one that was running, and `reward_is_valid` is Harbor's policy, where the files say."""
+    fault = _classify(kind, message, phase)
+    # Harbor grades a full context and a refusal by content policy too, but litellm often calls them a bad request.
+    if reward_is_valid or RULES[fault.reason].outcome or kind == "BadRequestError":
+        return fault
+    return replace(fault, reason=Reason.UNKNOWN)
+
+
+def _classify(kind: str, message: str, phase: Phase | None) -> Fault:
     text = f"{kind}: {message}"
     shown = text if len(text) <= _EVIDENCE_CHARS else f"{text[:300]}\n…\n{text[300 - _EVIDENCE_CHARS :]}"
     for pattern, reason, own_phase in _OWN:
         if pattern.match(text):
-            return Fault(reason, own_phase, shown)
+            return Fault(reason, own_phase or phase, shown)
     # A failed command quotes the agent's output, in which the task may well talk about Docker.
     engine_failed = not message.startswith(_AGENT_COMMAND) and _ENGINE.search(shown)
     if phase is Phase.ENVIRONMENT or (phase is None and engine_failed):

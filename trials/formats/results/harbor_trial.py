@@ -8,24 +8,14 @@ from operator import truediv
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pydantic import AliasPath, Field
+from pydantic import Field
 
-from trials.formats.results import atif, harbor_faults
+from trials.formats.results import atif, harbor_faults, usage
 from trials.formats.results.fields import Amount, Cost, Count, Name, Record, Time, Tokens, parse
-from trials.formats.results.folders import Folder, Unreadable, read_end, read_object
-from trials.formats.results.found import (
-    UNKNOWN_AGENT,
-    Contents,
-    Fault,
-    FoundAttempt,
-    FoundEntry,
-    FoundGrade,
-    Notes,
-    Section,
-    differing,
-    entry_options,
-    key_of,
-)
+from trials.formats.results.folders import NOWHERE, Folder, Unreadable, read_end, read_object
+from trials.formats.results.found import Contents, Fault, FoundAttempt, FoundGrade, Notes, Section, differing, key_of
+from trials.formats.results.harbor_setup import AgentInfo, Config, SourceTrial, entry_of, entry_variables
+from trials.formats.rewards import CTRF, MAX_REWARD_BYTES, REWARD_TEXT, ctrf_tests
 from trials.outcomes import RULES, Phase, Reason
 from trials.records import TestOutcome, Usage
 
@@ -56,10 +46,20 @@ class VerifierResult(Record):
     rewards: dict[str, Any] | None = None
 
 
+class Policy(Record):
+    has_valid_reward: bool | None = None
+
+
 class Raised(Record):
     exception_type: str
     exception_message: str | None = None
     occurred_at: Time | None = None
+    policy: Policy | None = None
+    policy_override: Policy | None = None
+
+    @property
+    def reward_is_valid(self) -> bool:
+        return not any(policy and policy.has_valid_reward is False for policy in (self.policy, self.policy_override))
 
 
 class Turn(Record):
@@ -73,39 +73,6 @@ class Turn(Record):
     verifier: Timing | None = None
 
 
-class ModelInfo(Record):
-    name: str
-    provider: str | None = None
-
-
-class AgentInfo(Record):
-    name: str | None = None
-    version: str | None = None
-    model_info: ModelInfo | None = None
-
-
-class Settings(Record):
-    """The keys that we read from the task, agent, verifier and environment sections of a config."""
-
-    name: str | None = None
-    path: str | None = None
-    model_name: str | None = None
-    options: dict[str, Any] | None = Field(default=None, validation_alias=AliasPath("kwargs"))
-    override_timeout_sec: Amount | None = None
-    override_cpus: Amount | None = None
-    override_memory_mb: Count | None = None
-
-
-class Config(Record):
-    job_id: str | None = None
-    timeout_multiplier: Amount | None = None
-    agent_timeout_multiplier: Amount | None = None
-    task: Settings = Field(default_factory=Settings)
-    agent: Settings = Field(default_factory=Settings)
-    verifier: Settings = Field(default_factory=Settings)
-    environment: Settings = Field(default_factory=Settings)
-
-
 class Exported(Record):
     """What our own export adds, as Harbor's format has no words for it."""
 
@@ -116,6 +83,8 @@ class Exported(Record):
     evidence: str
     suspect: str
     overrides: dict[str, Amount]
+    variables: dict[str, str] = Field(default_factory=dict)
+    agent_started: bool = False
 
 
 class Result(Turn):
@@ -123,7 +92,7 @@ class Result(Turn):
     id: str | None = None
     trial_name: str = ""
     source: str | None = None
-    task_checksum: str | None = None
+    task_checksum: str | None = Field(default=None, max_length=100)
     config: Config | None = None
     agent_info: AgentInfo | None = None
     started_at: Time | None = None
@@ -134,20 +103,6 @@ class Result(Turn):
     evalsite: Exported | None = None
 
 
-class CtrfTest(Record):
-    name: str
-    status: str
-    message: str | None = None
-
-
-class CtrfResults(Record):
-    tests: list[CtrfTest]
-
-
-class Ctrf(Record):
-    results: CtrfResults
-
-
 def read(path: Path, folder: Folder, versions: dict[str, str], notes: Notes) -> FoundAttempt | None:
     document = read_object(path)
     result = parse(Result, document, path)
@@ -155,12 +110,7 @@ def read(path: Path, folder: Folder, versions: dict[str, str], notes: Notes) -> 
         notes.skipped(path, "the trial has not finished")
         return None
     config, info = result.config or Config(), result.agent_info or AgentInfo()
-    recorded = [info.model_info.provider, info.model_info.name] if info.model_info else []
-    entry = FoundEntry(
-        info.name or config.agent.name or UNKNOWN_AGENT,
-        config.agent.model_name or "/".join(filter(None, recorded)),
-        entry_options(config.agent.options or {}),
-    )
+    entry = entry_of(config, info)
     dataset = result.source
     if not dataset:
         dataset = PurePosixPath(config.task.path or "").parent.name or "harbor-tasks"
@@ -172,27 +122,36 @@ def read(path: Path, folder: Folder, versions: dict[str, str], notes: Notes) -> 
         dataset=f"{dataset}@{versions[dataset]}" if dataset in versions else dataset,
         task=result.task_name,
         entry=entry,
-        config={**(document.get("config") or {}), "agent_version": info.version, "task_checksum": result.task_checksum},
+        config={
+            **(document.get("config") or {}),
+            "trial_id": result.id,
+            "trial_name": result.trial_name or folder.name,
+            "agent_version": info.version,
+            "task_checksum": result.task_checksum,
+        },
         read=partial(_contents, result, folder, notes),
         order=result.started_at.timestamp() if result.started_at else 0,
-        overrides=differing(
-            timeout_multiplier=config.agent_timeout_multiplier or config.timeout_multiplier,
-            agent_timeout_sec=config.agent.override_timeout_sec,
-            verifier_timeout_sec=config.verifier.override_timeout_sec,
-            cpus=config.environment.override_cpus,
-            memory_mb=config.environment.override_memory_mb,
-        ),
+        checksum=result.task_checksum or "",
+        regrade_of=source_of(config.source_trial) if config.source_trial else "",
     )
     if not (exported := result.evalsite):
         return found
     return replace(
         found,
         key=exported.key,
-        entry=replace(entry, agent=config.agent.name or entry.agent),
+        entry=replace(
+            entry,
+            agent=config.agent.name or entry.agent,
+            variables=entry_variables(exported.variables),
+            overrides=differing(**exported.overrides),
+        ),
         read=partial(_exported_contents, result, exported, folder, notes),
         order=exported.repeat,
-        overrides=differing(**exported.overrides),
     )
+
+
+def source_of(source: SourceTrial) -> str:
+    return (source.trial_id or PurePosixPath(source.path or "").name)[:300]
 
 
 def _exported_contents(result: Result, exported: Exported, folder: Folder, notes: Notes) -> Contents:
@@ -205,6 +164,8 @@ def _exported_contents(result: Result, exported: Exported, folder: Folder, notes
     return replace(
         contents,
         judged=True,
+        agent_started=exported.agent_started or contents.agent_started,
+        usage=_recorded_usage(result),
         fault=Fault(exported.reason, exported.phase, exported.evidence),
         suspect=exported.suspect,
         sections=[replace(section, output=output(section.phase)) for section in contents.sections],
@@ -214,7 +175,15 @@ def _exported_contents(result: Result, exported: Exported, folder: Folder, notes
 def _contents(result: Result, folder: Folder, notes: Notes) -> Contents:
     turns: list[tuple[Turn, Folder]] = [(step, folder / "steps" / step.step_name) for step in result.step_results or []]
     turns = turns or [(result, folder)]
-    trajectory = atif.joined([found for _, place in turns for found in _trajectories(place, notes)])
+    homes = [_trajectory_home(place) for _, place in turns]
+    trajectories = [list(_trajectories(home, notes)) for home in homes]
+    trajectory = atif.joined([part for parts in trajectories for part in parts])
+    used = [
+        usage.of_agent(_recorded_usage(turn), parts, home, notes)
+        for (turn, _), parts, home in zip(turns, trajectories, homes, strict=True)
+    ]
+    if result.step_results and result.agent_result:
+        used = [usage.corrected(_recorded_usage(result))]
     agent_logs = [_agent_logs(place / "agent") for _, place in turns]
     setup = (folder / "agent" / "setup").named("stdout.txt", "stderr.txt")
     sections = [
@@ -242,11 +211,13 @@ def _contents(result: Result, folder: Folder, notes: Notes) -> Contents:
     return Contents(
         fault=fault,
         rewards=_rewards(result),
+        reward_text=None if result.step_results else _reward_text(folder / "verifier"),
         grades=grades,
+        agent_started=bool(trajectory) or any(_agent_started(turn) for turn in [result, *(result.step_results or [])]),
         cancelled=bool(result.exception_info and result.exception_info.exception_type == "CancelledError"),
         suspect="The agent ran out of time, and no model call ever returned" if never_answered else "",
         agent_output="\n".join(map(read_end, own_logs)).strip() or "\n".join(said),
-        usage=_usage(result.agent_result) if result.agent_result else _total_usage(turns),
+        usage=sum(used, Usage()),
         started_at=result.started_at,
         finished_at=result.finished_at,
         sections=sections,
@@ -267,15 +238,22 @@ def _agent_logs(agent: Folder) -> list[Path]:
     return [path for path in agent.files(".txt", ".pane", ".log") if path.stem not in _NOT_OUTPUT] or printed
 
 
-def _trajectories(place: Folder, notes: Notes) -> Iterator[dict[str, Any]]:
+def _agent_started(turn: Turn) -> bool:
+    return bool((turn.agent_execution and turn.agent_execution.started_at) or turn.verifier_result)
+
+
+def _trajectory_home(place: Folder) -> Folder:
     homes = [place / "agent", *(place / "artifacts").walk(3)]
-    if home := next((home for home in homes if home.file("trajectory.json")), None):
-        continued = (f"trajectory.cont-{number}.json" for number in range(1, len(home.listing.files)))
-        for path in home.named("trajectory.json", *continued):
-            try:
-                yield atif.read(path)
-            except Unreadable as error:
-                notes.skipped(error.path, error.cause)
+    return next((home for home in homes if home.file("trajectory.json")), NOWHERE)
+
+
+def _trajectories(home: Folder, notes: Notes) -> Iterator[dict[str, Any]]:
+    continued = (f"trajectory.cont-{number}.json" for number in range(1, len(home.listing.files)))
+    for path in home.named("trajectory.json", *continued):
+        try:
+            yield atif.read(path)
+        except Unreadable as error:
+            notes.skipped(error.path, error.cause)
 
 
 def _is_number(value: object) -> bool:
@@ -291,22 +269,22 @@ def _rewards(turn: Turn) -> dict[str, float]:
     return {name: float(value) for name, value in rewards.items()} if all(map(_is_number, rewards.values())) else {}
 
 
+def _reward_text(verifier: Folder) -> bytes | None:
+    if not (path := verifier.file(REWARD_TEXT)):
+        return None
+    with path.open("rb") as file:
+        return file.read(MAX_REWARD_BYTES + 1)
+
+
 def _tests(verifier: Folder, notes: Notes) -> list[TestOutcome]:
-    if not (path := verifier.file("ctrf.json")):
-        return []
-    try:
-        tests = parse(Ctrf, read_object(path), path).results.tests
-    except Unreadable as error:
-        notes.unreadable(error.path, error.cause)
-        return []
-    return [
-        TestOutcome(
-            name=test.name,
-            status="passed" if test.status == "passed" else "failed" if test.status == "failed" else "skipped",
-            message=(test.message or "")[:2_000],
-        )
-        for test in tests
-    ]
+    if path := verifier.file(CTRF):
+        try:
+            return ctrf_tests(read_object(path))
+        except Unreadable as error:
+            notes.unreadable(error.path, error.cause)
+        except ValueError as error:
+            notes.unreadable(path, f"it {error}")
+    return []
 
 
 def _fault(result: Result, raising: list[Turn], sections: list[Section]) -> Fault:
@@ -315,7 +293,8 @@ def _fault(result: Result, raising: list[Turn], sections: list[Section]) -> Faul
     for turn in raising:
         assert turn.exception_info
         kind, message = turn.exception_info.exception_type, turn.exception_info.exception_message or ""
-        fault = harbor_faults.classify(kind, message, _phase_of(turn, turn.exception_info, sections))
+        phase = _phase_of(turn, turn.exception_info, sections)
+        fault = harbor_faults.classify(kind, message, phase, reward_is_valid=turn.exception_info.reward_is_valid)
         for section in sections:
             if (section.phase, section.step) == (fault.phase, turn.step_name):
                 section.output.append(f"{kind}: {message}\n")
@@ -342,12 +321,9 @@ def _made_no_call(turn: Turn) -> bool:
     return bool(turn.agent_result and (turn.agent_result.metadata or {}).get("api_request_times_msec") == [])
 
 
-def _usage(used: AgentResult) -> Usage:
+def _recorded_usage(turn: Turn) -> Usage:
+    used = turn.agent_result or AgentResult()
     return Usage(used.n_input_tokens, used.n_cache_tokens, used.n_output_tokens, used.cost_usd)
-
-
-def _total_usage(turns: list[tuple[Turn, Folder]]) -> Usage:
-    return sum((_usage(turn.agent_result) for turn, _ in turns if turn.agent_result), Usage())
 
 
 def _files(folder: Folder, turns: list[tuple[Turn, Folder]]) -> Iterator[tuple[str, Path | None]]:

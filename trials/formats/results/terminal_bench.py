@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -33,6 +33,7 @@ from trials.outcomes import Phase, Reason
 from trials.records import TestOutcome, Usage
 
 FORMAT = "Terminal-Bench 1"
+UNNAMED_DATASET = "terminal-bench-1"
 COMPANIONS = ("run_metadata.json", "tb.lock")
 
 _SUBMISSION = re.compile(r"20\d{6}_(?P<agent>[A-Za-z][^_]*)_(?P<model>.+)")
@@ -80,7 +81,10 @@ class Metadata(Record):
     dataset_version: str | None = None
     dataset_path: str | None = None
     n_attempts: Count | None = None
+    dataset_size: Count | None = None
+    task_ids: list[Any] | None = None
     start_time: Time | None = None
+    end_time: Time | None = None
 
 
 class RunConfig(Record):
@@ -101,7 +105,6 @@ class Run:
     dataset: str
     entry: FoundEntry
     config: dict[str, Any]
-    overrides: dict[str, float]
 
 
 def is_run(document: dict[str, Any]) -> bool:
@@ -160,11 +163,24 @@ def _job(path: Path, rows: list[tuple[Path, Any]], folder: Folder, notes: Notes,
     name = re.sub(r"[_.-]*(results)?\.json$", "", path.name) or folder.name
     if submission and submission.name != name:
         name = f"{submission.name}/{name}"
-    entry = _entry(metadata, submission, _run_id(rows) or name, notes)
-    run = Run(path, folder, name, _dataset(metadata, path, notes), entry, config, overrides)
+    entry = replace(_entry(metadata, submission, _run_id(rows) or name, notes), overrides=overrides)
+    run = Run(path, folder, name, _dataset(metadata, path, notes), entry, config)
     key = key_of(FORMAT, metadata.uuid, metadata.start_time, entry.agent, entry.model) if metadata.uuid else ""
     attempts = _attempts(run, rows, notes)
-    return FoundJob(FORMAT, name, path, key, len(rows), attempts, config, metadata.n_attempts, whole)
+    planned = (metadata.dataset_size or len(metadata.task_ids or [])) * (metadata.n_attempts or 1)
+    return FoundJob(
+        FORMAT,
+        name,
+        path,
+        key,
+        len(rows),
+        attempts,
+        config,
+        repeats=metadata.n_attempts,
+        planned_trials=planned,
+        times=(metadata.start_time, metadata.end_time),
+        whole=whole,
+    )
 
 
 def _submission(path: Path, run_id: str | None) -> Path | None:
@@ -209,8 +225,9 @@ def _dataset(metadata: Metadata, path: Path, notes: Notes) -> str:
         if named := _DATASET.fullmatch(folder.name):
             notes.guessed(f"Runs that name no dataset are taken to be of {folder.name}, the folder they are in.")
             return f"{named['name']}@{named['version']}"
-    name = Path(metadata.dataset_path or "").name or "terminal-bench-1"
-    notes.guessed(f"Runs that name no dataset are filed under {name}. --dataset chooses another.")
+    name = Path(metadata.dataset_path or "").name or UNNAMED_DATASET
+    if name != UNNAMED_DATASET:
+        notes.guessed(f"Runs that name no dataset are filed under {name}. --dataset chooses another.")
     return name
 
 
@@ -238,7 +255,6 @@ def _attempts(run: Run, rows: list[tuple[Path, Any]], notes: Notes) -> Iterator[
             config={"trial_name": row.trial_name, "failure_mode": row.failure_mode, "run": run.config},
             read=partial(_contents, run, row, notes),
             order=int(named["repeat"]) if named else 0,
-            overrides=run.overrides,
         )
 
 
@@ -274,6 +290,7 @@ def _contents(run: Run, row: Row, notes: Notes) -> Contents:
     return Contents(
         fault=_fault(row),
         rewards=rewards,
+        agent_started=bool(row.agent_started_at or rewards),
         grades=[FoundGrade(rewards, tests, output)] if rewards or output else [],
         agent_output="".join(map(read_end, panes.named("post-agent.txt") or agent_log)) if in_terminal else "",
         # Agents that count nothing report 0 and 0.

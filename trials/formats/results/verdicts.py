@@ -1,7 +1,10 @@
 """Judges what was found, by the rules that judge our own attempts."""
 
+from dataclasses import replace
+
 from trials import evidence
 from trials.formats.results.found import Contents, Fault
+from trials.formats.rewards import NoReward, require_counted, with_reward_text
 from trials.outcomes import RULES, Outcome, Phase, Reason, counted_key, judge
 from trials.records import Grade, Verdict
 
@@ -9,10 +12,14 @@ _OUTPUT_CHARS = 16_000
 
 
 def decide(contents: Contents, named_reward: str = "") -> Verdict:
-    reward = contents.rewards.get(counted_key(contents.rewards, named_reward) or "")
     fault = contents.fault if contents.judged else _with_last_words(contents)
-    if reward is None and not RULES[fault.reason].outcome:
-        fault = _without_reward(fault, named_reward if contents.rewards else "")
+    reward = None
+    try:
+        contents = _with_reward_text(contents, named_reward)
+        reward = _counted_reward(contents, named_reward)
+    except NoReward as error:
+        if not RULES[fault.reason].outcome:
+            fault = Fault(error.reason, Phase.VERIFIER, str(error)) if contents.rewards else _without_reward(fault)
     if contents.cancelled:
         fault, reward = Fault(phase=contents.fault.phase), None
     suspect = _suspicion(contents, fault) if judge(fault.reason, reward) is Outcome.FAILED else ""
@@ -27,6 +34,23 @@ def decide(contents: Contents, named_reward: str = "") -> Verdict:
         for grade in contents.grades
     )
     return Verdict(fault.reason, fault.phase, fault.evidence, reward, suspect, grades, cancelled=contents.cancelled)
+
+
+def _with_reward_text(contents: Contents, named: str) -> Contents:
+    if not contents.rewards or contents.reward_text is None:
+        return contents
+    rewards = with_reward_text(contents.rewards, contents.reward_text, named)
+    return replace(contents, rewards=rewards, grades=[replace(grade, rewards=rewards) for grade in contents.grades])
+
+
+def _counted_reward(contents: Contents, named: str) -> float:
+    key = require_counted(contents.rewards, named)
+    # Steps with 2 points and 0 points must not average to a pass.
+    if not named and key != "reward":
+        for grade in contents.grades:
+            if grade.rewards:
+                require_counted(grade.rewards)
+    return contents.rewards[key]
 
 
 def _suspicion(contents: Contents, fault: Fault) -> str:
@@ -45,9 +69,7 @@ def _with_last_words(contents: Contents) -> Fault:
     return contents.fault
 
 
-def _without_reward(fault: Fault, named: str) -> Fault:
-    if named:
-        return Fault(Reason.REWARD_MISSING, Phase.VERIFIER, f"There is no reward {named!r}, which the dataset counts")
+def _without_reward(fault: Fault) -> Fault:
     if fault.reason is Reason.AGENT_CRASH:
         return Fault(Reason.UNKNOWN, fault.phase, fault.evidence)
     return Fault(Reason.REWARD_MISSING, Phase.VERIFIER, fault.evidence or "The files record no reward")

@@ -1,14 +1,14 @@
-"""Hiding and deleting a job, and the list of what to re-run elsewhere."""
+"""Hiding, moving and deleting a job, and the list of what to re-run elsewhere."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from trials import activity, downloads
 from trials.errors import InputError
-from trials.importing import importer, removal, rerun_lists, uploads
-from trials.models import Job, Trial
+from trials.importing import importer, moving, removal, rerun_lists, uploads
+from trials.models import Dataset, Job, Trial
 from trials.pages.filters import TrialFilter
 
 
@@ -21,6 +21,26 @@ def hide_job(request: HttpRequest, pk: int) -> HttpResponse:
     activity.record("hid" if hidden else "unhid", job)
     messages.success(request, f"{job} {'is hidden from' if hidden else 'counts again in'} leaderboards.")
     return redirect(job)
+
+
+def move_job(request: HttpRequest, pk: int) -> HttpResponse:
+    job, name, problem = get_object_or_404(Job, pk=pk), request.POST.get("dataset", ""), ""
+    if request.method == "POST":
+        try:
+            version, notes = moving.move(job, name)
+        except InputError as error:
+            problem = str(error)
+        else:
+            messages.success(request, "\n".join([f"Moved {job} to {version.dataset}.", *notes]))
+            return redirect(job)
+    context = {
+        "job": job,
+        "name": name,
+        "problem": problem,
+        "current": Dataset.objects.filter(versions__jobs=job).distinct(),
+        "others": Dataset.objects.exclude(versions__jobs=job),
+    }
+    return render(request, "importing/move.html", context)
 
 
 @require_POST

@@ -1,0 +1,104 @@
+"""The config of a Harbor trial, and the entry that it describes."""
+
+import re
+from typing import Any
+
+from pydantic import AliasPath, Field
+
+from trials.formats.results.fields import Amount, Count, Record
+from trials.formats.results.found import UNKNOWN_AGENT, FoundEntry, differing, entry_options
+
+_ADDRESS = re.compile(r"(?:^|_)(?:HOST|URL|BASE|PROXY|ENDPOINT)$", re.IGNORECASE)
+
+
+class ModelInfo(Record):
+    name: str
+    provider: str | None = None
+
+
+class AgentInfo(Record):
+    name: str | None = None
+    version: str | None = None
+    model_info: ModelInfo | None = None
+
+
+class Settings(Record):
+    """The keys that we read from the task, agent, verifier and environment sections of a config."""
+
+    name: str | None = None
+    path: str | None = None
+    model_name: str | None = None
+    options: dict[str, Any] | None = Field(default=None, validation_alias=AliasPath("kwargs"))
+    env: dict[str, Any] | None = None
+    override_timeout_sec: Amount | None = None
+    override_setup_timeout_sec: Amount | None = None
+    max_timeout_sec: Amount | None = None
+    override_cpus: Amount | None = None
+    override_memory_mb: Count | None = None
+    override_storage_mb: Count | None = None
+    override_gpus: Count | None = None
+
+
+class SourceTrial(Record):
+    """The trial that a regrade graded again."""
+
+    trial_id: str | None = None
+    path: str | None = None
+
+
+class Config(Record):
+    job_id: str | None = None
+    source_trial: SourceTrial | None = None
+    timeout_multiplier: Amount | None = None
+    agent_timeout_multiplier: Amount | None = None
+    verifier_timeout_multiplier: Amount | None = None
+    agent_setup_timeout_multiplier: Amount | None = None
+    environment_build_timeout_multiplier: Amount | None = None
+    task: Settings = Field(default_factory=Settings)
+    agent: Settings = Field(default_factory=Settings)
+    verifier: Settings = Field(default_factory=Settings)
+    environment: Settings = Field(default_factory=Settings)
+
+
+def entry_of(config: Config, info: AgentInfo) -> FoundEntry:
+    recorded = [info.model_info.provider, info.model_info.name] if info.model_info else []
+    return FoundEntry(
+        info.name or config.agent.name or UNKNOWN_AGENT,
+        config.agent.model_name or "/".join(filter(None, recorded)),
+        entry_options(config.agent.options or {}),
+        entry_variables((config.environment.env or {}) | (config.agent.env or {})),
+        _overrides(config),
+    )
+
+
+def entry_variables(variables: dict[str, Any]) -> dict[str, str]:
+    """Without addresses, as for options, and without `${NAME}`, which stands for a value that was not recorded."""
+    return {
+        name: str(value)
+        for name, value in entry_options(variables).items()
+        if not _ADDRESS.search(name) and "${" not in str(value)
+    }
+
+
+def _overrides(config: Config) -> dict[str, float]:
+    agent, verifier, environment = config.agent, config.verifier, config.environment
+    of_phases = {
+        "agent_timeout_multiplier": config.agent_timeout_multiplier,
+        "verifier_timeout_multiplier": config.verifier_timeout_multiplier,
+        "agent_setup_timeout_multiplier": config.agent_setup_timeout_multiplier,
+        "build_timeout_multiplier": config.environment_build_timeout_multiplier,
+    }
+    return differing(
+        timeout_multiplier=config.timeout_multiplier,
+        # A phase's own multiplier replaces the general one.
+        **{name: value for name, value in of_phases.items() if value != (config.timeout_multiplier or 1)},
+        agent_timeout_sec=agent.override_timeout_sec,
+        agent_max_timeout_sec=agent.max_timeout_sec,
+        agent_setup_timeout_sec=agent.override_setup_timeout_sec,
+        verifier_timeout_sec=verifier.override_timeout_sec,
+        verifier_max_timeout_sec=verifier.max_timeout_sec,
+        cpus=environment.override_cpus,
+        memory_mb=environment.override_memory_mb,
+        storage_mb=environment.override_storage_mb,
+        gpus=environment.override_gpus,
+    )

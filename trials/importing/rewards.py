@@ -1,0 +1,29 @@
+"""Judges imported trials whose rewards were ambiguous, once their dataset names the one that counts."""
+
+from django.db.models import F
+
+from trials import lifecycle
+from trials.importing import trial_rows
+from trials.models import Attempt, Dataset
+from trials.outcomes import Outcome, Reason, judge
+
+
+def judge_again(dataset: Dataset) -> None:
+    """Only errors change, as their files cannot be read again here. A verdict stays."""
+    if not (key := dataset.reward_key):
+        return
+    with lifecycle.locked():
+        unjudged = Attempt.objects.exclude(import_key="").filter(
+            trial__task__dataset=dataset,
+            trial__outcome=Outcome.ERROR,
+            number=F("trial__attempt_count"),
+            reason__in=(Reason.REWARD_INVALID, Reason.REWARD_MISSING),
+        )
+        for attempt in list(unjudged.select_related("trial").only("trial__job")):
+            graded = attempt.verifier_results.filter(step="").last()
+            if graded and key in graded.rewards:
+                graded.reward_key, reward = key, graded.rewards[key]
+                graded.save(update_fields=["reward_key"])
+                verdict = {"outcome": judge(Reason.NONE, reward), "reason": Reason.NONE, "reward": reward}
+                Attempt.objects.filter(pk=attempt.pk).update(**verdict, phase="", evidence="")
+                trial_rows.follow_attempts(attempt.trial_id, lifecycle.next_revision(attempt.trial.job_id))
