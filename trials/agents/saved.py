@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from django.db import IntegrityError, transaction
+from django.db.models import Q
 
 from trials import activity, task_files, variables
 from trials.agents import installed
@@ -68,7 +69,9 @@ def save(name: str, version: str, content: Content, by: str = "") -> SavedAgent:
 
 
 def remove(agent: SavedAgent) -> None:
-    entries = Entry.objects.filter(agent=agent.name, trials__isnull=False).distinct()
+    entries = Entry.objects.filter(
+        Q(trials__isnull=False) | Q(merged_trials__isnull=False), agent=agent.name
+    ).distinct()
     if any(entry.options.get("version") == agent.version for entry in entries):
         raise InputError(f"{agent} has trials, which could no longer be explained or run again. It stays.")
     activity.record("removed", f"agent {agent}")

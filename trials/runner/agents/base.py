@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from trials.agents import option_files
 from trials.evidence import last_lines
 from trials.outcomes import Reason
 from trials.provider_faults import ProviderFault
@@ -73,7 +74,11 @@ class Agent(ABC):
         if ending.reason is Reason.AGENT_TIMEOUT:
             if self._sessions:
                 self.sandbox.kill(self._sessions, self.work.task.agent.user)
-            return self.at_timeout(ending)
+            ending = self.at_timeout(ending)
+        for path, digest in self.work.kit.watched.items():
+            if option_files.digest(path) != digest:
+                evidence = f"{path} changed while the agent ran, so it may have read either content."
+                raise Fault(Reason.AGENT_SETUP_FAILED, evidence)
         return ending
 
     def keep_logs(self) -> None:

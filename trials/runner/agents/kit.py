@@ -1,11 +1,14 @@
 """All that an agent is made from, beyond the task."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trials.runner.agents.service import ModelService
+
+if TYPE_CHECKING:
+    from trials.runner.agents.imported import OwnClass
 
 
 @dataclass(frozen=True)
@@ -17,3 +20,5 @@ class Kit:
     cache: Path  # for what a worker fetches once
     harbor_python: str
     own_folders: tuple[Path, ...]  # where Python agents, and the files that options name, may lie
+    own_class: "OwnClass | None" = None  # a Python agent's, in the version that its entry stands for
+    watched: Mapping[Path, str] = field(default_factory=dict)  # digests of the files that options name
