@@ -51,7 +51,11 @@ class _RegradeQueue:
     def first(self, worker: Worker, promised_mb: int) -> tuple[RegradedAttempt, Task] | None:
         due = regradable(worker, self.regrade, promised_mb).filter(not_before__lte=timezone.now())
         related = ("task__new__dataset", "task__regrade", "attempt__trial__job")
-        choice = due.select_related(*related).defer("attempt__trial__job__lock").first()
+        choice = (
+            due.select_related(*related, "attempt__trial__entry", "attempt__trial__merged_from")
+            .defer("attempt__trial__job__lock")
+            .first()
+        )
         return (choice, choice.task.new) if choice else None
 
 
@@ -150,7 +154,7 @@ def _within_provider_limits(lanes_of: dict[Job, list[Lane]], running_models: lis
 
 
 def _first_in(trials: QuerySet[Trial], lanes: list[Lane]) -> Choice | None:
-    trials = trials.select_related("task__dataset", "entry")
+    trials = trials.select_related("task__dataset", "entry", "merged_from")
     for lane in lanes:
         # A probe takes the trial with the most retries left, so that an outage exhausts none while others are fresh.
         if lane.held_since and (

@@ -8,9 +8,10 @@ from trials.models import Attempt, Worker
 from trials.outcomes import Phase, Reason
 from trials.records import Verdict
 from trials.runner.attempt import run_attempt
-from trials.runner.control import Stop
+from trials.runner.control import Fault, Stop
 from trials.runner.environment import Provider
 from trials.runner.recorder import Recorder
+from trials.worker import pinning
 from trials.worker.assigning import Keyring, assign, recorder_for
 from trials.worker.clerk import Clerk
 from trials.worker.scribe import AttemptJournal, Scribe
@@ -35,7 +36,11 @@ class Attempts:
 
     def _verdict(self, attempt: Attempt, recorder: Recorder, stop: Stop) -> Verdict:
         try:
+            pinning.pin(attempt, self._keyring.values, self._clerk)
             work = assign(attempt, self._keyring, recorder, stop)
+        except Fault as fault:
+            phase = Phase.AGENT_SETUP if fault.reason is Reason.AGENT_SETUP_FAILED else Phase.ENVIRONMENT
+            return Verdict(fault.reason, phase, fault.evidence)
         except Exception as error:
             logger.exception("Attempt %s could not be prepared", attempt.pk)
             return Verdict(Reason.ENVIRONMENT_FAILED, Phase.ENVIRONMENT, f"The task could not be loaded: {error}")

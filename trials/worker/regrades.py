@@ -64,7 +64,7 @@ class Regrades:
             attempt_id=turn.attempt_id,
             task=read_task(folder, task.name),
             task_folder=folder,
-            overrides=turn.attempt.trial.job.overrides,
+            overrides=turn.attempt.trial.job.overrides | turn.attempt.trial.own_entry.overrides,
             trusted=task.dataset.trusted,
             reward_key=task.dataset.reward_key,
             role="regrade",

@@ -60,6 +60,10 @@ class WorkerService:
     def variables(self) -> list[str]:
         return sorted(self._keyring.values)
 
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return self._keyring.fingerprints
+
     def register(self, only_job: Job | None = None) -> None:
         self.row = Worker.objects.create(
             host=socket.gethostname(),
@@ -67,6 +71,7 @@ class WorkerService:
             slots=self._slots,
             only_job=only_job,
             variables=self.variables,
+            fingerprints=self.fingerprints,
             **self.janitor.report,
         )
         self._queue = WorkQueue(self.row, self._clerk)
