@@ -3,16 +3,16 @@
 import base64
 import json
 import re
+from pathlib import Path
 
 import pytest
 
-from tests.conftest import missing
 from tests.factories import reward_if
 from tests.harness import wait_for
-from tests.tasks.writing import IMAGE, write_all
+from tests.tasks.writing import IMAGE, with_compose, write_all
 from trials.runner.docker import programs
 
-# It holds no image. It asks for a login, and prints the one that it is given.
+# It asks for a login, and prints the one that it is given. It holds no image, only the list of platforms of `many`.
 REGISTRY = r"""
 use IO::Socket::INET; $| = 1; alarm 1800;
 my $door = IO::Socket::INET->new(LocalAddr => "127.0.0.1", Listen => 16) or die $!;
@@ -21,18 +21,41 @@ while (my $client = $door->accept) {
   sysread($client, my $request, 65536);
   my ($path, $login) = $request =~ /^\w+ (\S+).*^Authorization: Basic (\S+)/ms;
   print "$path $login\n" if $login;
+  if ($login && $path =~ m{^/v2/many/manifests/(?!sha256:(aaaa|bbbb))}) {
+    print $client "HTTP/1.1 200 OK\r\nContent-Type: application/vnd.docker.distribution.manifest.list.v2+json",
+      "\r\nContent-Length: ", length $ARGV[0], "\r\nConnection: close\r\n\r\n", $request =~ /^GET/ ? $ARGV[0] : "";
+    next;
+  }
   print $client "HTTP/1.1 ", $login ? "404 Not Found" : "401 Unauthorized",
     "\r\nWww-Authenticate: Basic realm=\"test\"\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 }
 """
 LOGIN = base64.b64encode(b"user:made-up").decode()
+DIGESTS = {"amd64": "sha256:" + "a" * 64, "s390x": "sha256:" + "b" * 64}
+PLATFORMS = {
+    "schemaVersion": 2,
+    "mediaType": "application/vnd.docker.distribution.manifest.list.v2+json",
+    "manifests": [
+        {
+            "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
+            "digest": digest,
+            "size": 100,
+            "platform": {"os": "linux", "architecture": architecture},
+        }
+        for architecture, digest in DIGESTS.items()
+    ],
+}
 
 
 @pytest.fixture(scope="module")
 def registry(engine):
-    server = engine.containers.run(IMAGE, ["perl", "-e", REGISTRY], network_mode="host", detach=True)
+    server = engine.containers.run(
+        IMAGE, ["perl", "-e", REGISTRY, json.dumps(PLATFORMS)], network_mode="host", detach=True
+    )
     server.address = "127.0.0.1:" + wait_for(lambda: re.search(rb"port (\d+)", server.logs()))[1].decode()
+    engine.api.tag(IMAGE, f"{server.address}/many", "1")  # the engine has it, but for its own platform
     yield server
+    engine.api.remove_image(f"{server.address}/many:1")
     server.remove(force=True)
 
 
@@ -40,7 +63,14 @@ def registry(engine):
 def ran(run_folder, registry, tmp_path_factory):
     config = tmp_path_factory.mktemp("docker")
     (config / "config.json").write_text(json.dumps({"auths": {registry.address: {"auth": LOGIN}}}))
+    (config / "cli-plugins").symlink_to(Path(programs.own_variables()["DOCKER_CONFIG"], "cli-plugins"))
+    foreign = {"platform": "linux/s390x", "command": ["/nothing"]}
     tasks = {
+        "foreign-pull": with_compose({"services": {"side": {"image": f"{registry.address}/many:1", **foreign}}}),
+        "foreign-build": with_compose(
+            {"services": {"side": {"build": "side", **foreign}}},
+            files={"environment/side/Dockerfile": "FROM scratch\nCOPY Dockerfile /"},
+        ),
         "cache-mount": {
             "dockerfile": "RUN --mount=type=cache,target=/cache touch /cache/x /built",
             "test": reward_if("[[ -e /built && ! -e /cache/x ]]"),
@@ -55,10 +85,17 @@ def ran(run_folder, registry, tmp_path_factory):
 
 
 def test_a_dockerfile_that_needs_buildkit_builds(ran):
-    if not programs.buildkit():
-        assert "buildx" in ran["cache-mount"]["evidence"]
-        missing("No docker command can start BuildKit.")
     ran.check("cache-mount", "passed")
+
+
+def test_a_services_platform_reaches_the_pull(ran, registry, compose):
+    asked = registry.logs().decode()
+    assert [name for name, digest in DIGESTS.items() if digest in asked] == ["s390x"], ran.log("foreign-pull")
+
+
+def test_a_services_platform_reaches_the_build(ran, engine, compose):
+    images = re.findall(r"(?:Building|Using) the image ([\w:-]+)", ran.log("foreign-build"))
+    assert "s390x" in [engine.api.inspect_image(name)["Architecture"] for name in images], ran.log("foreign-build")
 
 
 @pytest.mark.parametrize(("task", "repository"), [("private-image", "ready"), ("private-base", "base")])
