@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from filelock import FileLock
 
 from trials import archives
 from trials.formats import folders
-from trials.formats.discovery import Scan
+from trials.formats.discovery import READERS, Scan
 
 EXCERPT_BYTES = 256 << 10
 
@@ -54,14 +55,21 @@ def store(folder: Path, digest: str) -> None:
 def recognise(found: Scan, stored: Mapping[str, str]) -> None:
     """Give each task that is the same as the stored one of its name that one's digest, and so its results.
 
-    A stored digest may also cover a __pycache__, and its files may have 0755 for what `chmod u+x` makes.
+    A stored task may also hold a __pycache__, and have 0644 and 0755 in place of its source's default modes.
     """
     for name, task in found.tasks.items():
         digest = stored.get(name)
         if digest and digest != task.digest and default_storage.exists(storage_name(digest)):
-            as_stored = folders.digest(task.folder, same_modes={0o744: 0o755, 0o764: 0o755})
+            as_stored = folders.digest(task.folder, same_modes=_default_modes(task.folder))
             if as_stored == folders.digest(local_copy(digest)):
                 found.tasks[name] = replace(task, digest=digest)
+
+
+def _default_modes(folder: Path) -> dict[int, int]:
+    """The mode of a task's settings file is that of its author's umask or of a read-only copy, and is no choice."""
+    plain = next(path for marker in READERS if (path := folder / marker).exists()).stat().st_mode & 0o777
+    executable = plain | (plain & 0o444) >> 2
+    return {plain: 0o644} | dict.fromkeys([executable, plain | stat.S_IXUSR], 0o755)
 
 
 def local_copy(digest: str) -> Path:

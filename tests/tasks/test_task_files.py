@@ -22,7 +22,7 @@ pytestmark = pytest.mark.django_db
 
 THEN = 1_600_000_000
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
-# What the release before modes were kept gave for the task in `test_an_ordinary_task_keeps_its_digest`.
+# Data folders hold digests, so that of an ordinary task must never change.
 RELEASED_DIGEST = "13b421cbdf39f0ca9f6f3b86bbab1bfeea6e4201dec55ed9cc9e40e2c6ab5af8"
 
 
@@ -129,6 +129,15 @@ def test_a_task_that_was_stored_with_its_litter_stays_the_same_task(task):
     assert (synced.is_new, synced.version.tasks.get().digest) == (False, earlier)
     (task / "tests/test.sh").chmod(0o700)
     assert datasets.sync(version.dataset).is_new
+
+
+@pytest.mark.parametrize("mask", [0o222, 0o077, 0o027])
+def test_a_task_whose_files_all_have_other_default_modes_stays_the_same_task(task, mask):
+    (task / "tests/test.sh").chmod(0o755)
+    dataset = datasets.add(str(task)).version.dataset
+    for path in task.rglob("*"):
+        path.chmod(path.stat().st_mode & ~mask)
+    assert not datasets.sync(dataset).is_new
 
 
 @pytest.mark.parametrize(
