@@ -37,6 +37,11 @@ def test_mcp_servers_and_skills_reach_the_agent(tmp_path):
     assert spec.variable_templates == ["Bearer ${T}"]
 
 
+def test_only_a_whole_value_of_env_is_a_template(tmp_path):
+    spec = harbor(tmp_path, toml="[verifier.env]\nT = 'Hello ${name}'\nKEY = '${JUDGE_KEY:-}'")
+    assert spec.variable_templates == ["${JUDGE_KEY:-}"]
+
+
 @pytest.mark.parametrize(
     ("toml", "cause"),
     [

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
+from trials import variables
+
 MAIN_SERVICE = "main"
 HANDOVER_MANIFEST = "handover.json"  # among an attempt's files: where each kept artifact goes
 
@@ -190,9 +192,9 @@ class TaskSpec(_Spec):
 
     @property
     def variable_templates(self) -> list[str]:
+        tables = [place.env for place in self.environments] + [verifier.env for verifier in self.verifiers]
         return [
-            *(value for place in self.environments for value in place.env.values()),
-            *(value for verifier in self.verifiers for value in verifier.env.values()),
+            *(value for table in tables for value in table.values() if variables.is_template(value)),
             *(value for place in self.environments if place.compose for value in place.compose.reads),
             *(value for server in self.mcp_servers for value in server.headers.values()),
         ]
