@@ -13,6 +13,7 @@ from trials.errors import InputError
 from trials.formats.discovery import FoundTask, Problem, Scan, scan
 from trials.formats.label_sheet import LABELS
 from trials.formats.results.checksums import harbor_checksum
+from trials.importing import rewards
 from trials.masking import MASK
 from trials.models import Dataset, DatasetVersion, Task
 from trials.names import checked_name
@@ -85,6 +86,7 @@ def set_reward_key(dataset: Dataset, key: str) -> None:
         dataset.reward_key = key
         dataset.save(update_fields=["reward_key"])
         activity.record("changed", dataset, f"the reward that counts: {key or 'the default'}")
+        rewards.judge_again(dataset)
 
 
 def _add(source: str, name: str, uploaded_as: str = "", progress: git.Progress = sources.unwatched) -> Added:

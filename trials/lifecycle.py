@@ -16,7 +16,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from trials import activity, catalog, locks, mending, planning, scheduling, service_health
+from trials import activity, catalog, locks, mending, pins, planning, scheduling, service_health
 from trials.errors import InputError
 from trials.events import outbox
 from trials.formats.task import TaskSpec
@@ -260,8 +260,9 @@ def _add_needs(lane: Lane, entry: Entry, tasks: list[Task]) -> None:
 def _rerun_lane(lane: Lane, entry: Entry, by_task: dict[int, list[int]], result: Requeued) -> None:
     """`entry` is what these trials run, which is not the lane's if it was merged into that one."""
     ready = []
+    obstacle = catalog.refusal(entry.agent, entry.model, entry.options) or pins.obstacle(lane, entry)
     for task in Task.objects.in_bulk(by_task).values():
-        if why := planning.refusal(task) or catalog.refusal(entry.agent, entry.model, entry.options):
+        if why := planning.refusal(task) or obstacle:
             result.skipped[why] += len(by_task[task.pk])
         else:
             ready.append(task)
@@ -422,6 +423,8 @@ def resume(
         raise InputError(f"{job} was imported, so it cannot be resumed. Its errors may be re-run.")
     if not as_locked and (differences := locks.differences(job)):
         raise LockChanged(job, differences)
+    if why := pins.first_obstacle(job):
+        raise InputError(why)
     with locked():
         _write_limits(job, concurrency, max_cost_usd, no_cost_cap)
         stopped, refused = resumable(job)
@@ -454,6 +457,8 @@ def _write_limits(job: Job, concurrency: int | None, max_cost_usd: float | None,
     if no_cost_cap and max_cost_usd is not None:
         raise InputError("Give a new cost cap, or remove the cap, but not both.")
     job.refresh_from_db()
+    if max_cost_usd not in (None, job.max_cost_usd):
+        planning.check_priced(entry.model for lane in job.lanes.all() for entry in pins.own_entries(lane))
     job.concurrency = concurrency or job.concurrency
     job.max_cost_usd = None if no_cost_cap else max_cost_usd or job.max_cost_usd
     job.save(update_fields=["concurrency", "max_cost_usd"])
@@ -479,6 +484,7 @@ def next_revision(job_id: int, **columns: Any) -> int:
 
 def _reopen(lanes: QuerySet[Lane]) -> None:
     lanes.update(paused_because="", evidence="", failures=0, held_since=None, next_probe_at=None)
+    pins.release(lanes.select_related("job", "entry"))
 
 
 def _settle(job_id: int) -> None:

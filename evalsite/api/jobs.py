@@ -99,7 +99,7 @@ def launch_job(
         job = launching.launch(planned, user.username)
         if key:
             LaunchKey.objects.create(user=user, key=key, request_digest=digest, job=job)
-    return Status(201, {"job": job, "left_out": planned.left_out})
+    return Status(201, {"job": job, "left_out": planned.left_out, "notes": planned.notes})
 
 
 @calls.get("jobs/{int:job_id}", response=JobDetail, url_name="job")

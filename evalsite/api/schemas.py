@@ -101,6 +101,7 @@ class JobDetail(JobOut):
 class Launched(Schema):
     job: JobDetail
     left_out: dict[str, str] = Field(description="Tasks that cannot run, and why. Empty when a launch is repeated.")
+    notes: list[str] = Field([], description="What was asked for and has no effect.")
 
 
 class Requeued(Schema):
@@ -127,9 +128,9 @@ class TrialOut(ResultOut):
     job_id: int
     dataset: str = Field(validation_alias="task.dataset.name")
     task: str = Field(validation_alias="task.name")
-    agent: str = Field(validation_alias="entry.agent")
-    model: str = Field(validation_alias="entry.model")
-    options: dict[str, Any] = Field(validation_alias="entry.options")
+    agent: str = Field(validation_alias="own_entry.agent")
+    model: str = Field(validation_alias="own_entry.model")
+    options: dict[str, Any] = Field(validation_alias="own_entry.options")
     repeat: int
     attempt_count: int
     agent_started: bool = Field(description="If so, a cancelled trial counts in the score as an error does.")

@@ -51,7 +51,7 @@ class Void(Request):
 
 
 def _trials() -> QuerySet[Trial]:
-    return Trial.objects.select_related("task__dataset", "entry").defer("task__spec")
+    return Trial.objects.select_related("task__dataset", "entry", "merged_from").defer("task__spec")
 
 
 def _trial(trial_id: int) -> Trial:

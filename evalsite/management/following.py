@@ -1,6 +1,5 @@
 """What `run`, `resume` and `rerun` share: find or start a worker, wait with a progress bar, and report."""
 
-import os
 import signal
 import threading
 import time
@@ -16,10 +15,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from evalsite.management import own_code
 from evalsite.management.base import Exit, leave
 from evalsite.management.reporting import report
-from trials import lifecycle, providers, variables
+from trials import lifecycle, pins, variables
 from trials.errors import InputError
 from trials.models import Job, Worker
-from trials.models.workers import missing_variables
 from trials.names import printable
 from trials.outcomes import UNFINISHED, Outcome
 from trials.waiting import waits
@@ -80,21 +78,24 @@ class Follower:
 
         return WorkerService(self._slots, self._keys)
 
-    def choose_worker(self, needs: list[list[str]], models: Iterable[str], here: bool = False) -> None:
+    def choose_worker(
+        self, needs: list[list[str]], models: Iterable[str], here: bool = False, read: Iterable[str] = ()
+    ) -> None:
         """Before anything changes, make sure that some worker will be able to run the job."""
-        relevant = {name for choices in needs for name in choices}
-        relevant |= {name for m in models if m for name in providers.key_variables(m) + providers.endpoint_variables(m)}
-        # An address or a key set in this shell is meant for this job, so a worker without it will not do.
-        set_here = [[name] for name in relevant if os.environ.get(name)]
-        usable = [w for w in Worker.objects.serving() if not w.blocked_because and not w.lacks(needs + set_here)]
-        if usable and not self._keys and not here:
+        # An address or a key set in this shell is meant for this job, so no worker with another value may take it.
+        set_here = own_code.set_here(needs, models, read)
+        takers = [worker for worker in Worker.objects.serving() if not worker.lacks(needs)]
+        differing = own_code.differing(set_here, takers)
+        if any(not worker.blocked_because for worker in takers) and not (differing or self._keys or here):
             return
-        if missing := missing_variables(needs, self._service.variables):
-            names = ", ".join(missing)
+        if missing := variables.missing(needs, self._service.variables, self._service.fingerprints):
             raise InputError(
-                f"{names} is needed, and no worker has it. Export it, or give it with --ae {missing[0]}=... "
-                "A variable that is not a key must also be listed in EVALSITE_ALLOWED_ENV."
+                f"The job needs {', '.join(missing)}, and no worker has that. Export it, or give a key with "
+                "--ae NAME=VALUE. A variable that is not a key must also be listed in EVALSITE_ALLOWED_ENV."
             )
+        if differing:
+            names = ", ".join(differing)
+            self._console.print(f"A running worker lacks this shell's value of {names}, so this command runs the job.")
         if not self._service.janitor.report["engine_version"]:
             self._console.print(f"evalsite: {self._service.janitor.blocked_because}")
             leave(Exit.CANNOT_JUDGE)
@@ -105,10 +106,12 @@ class Follower:
             if name not in self._keys and job.variables.get(name) != value:
                 raise InputError(f"{job} was launched with another value of {name}. Only keys may change.")
         lanes = list(job.lanes.select_related("entry"))
+        entries = [entry for lane in lanes for entry in pins.own_entries(lane)]
         self.choose_worker(
-            [need for lane in lanes for need in lane.needs],
-            [lane.entry.model for lane in lanes],
-            own_code.adopt(lane.entry for lane in lanes),
+            [need for lane in lanes for need in pins.needs_of(lane)],
+            [entry.model for entry in entries],
+            own_code.adopt(entries),
+            variables.names_read(job.variables.values()),
         )
 
     def follow(self, job: Job, own_report: Callable[[], int] | None = None) -> NoReturn:

@@ -94,7 +94,11 @@ def test_only_errors_are_run_again(api, results):
         return api.post(f"/api/v1/jobs/{results.job.pk}/rerun", body, JSON).json()["count"]
 
     judged = f"/api/v1/trials/{results.failed.trial_id}"
-    assert api.post(f"{judged}/rerun").json() == {"count": 0, "skipped": {"Judged trials cannot be re-run.": 1}}
+    assert api.post(f"{judged}/rerun").json() == {
+        "count": 0,
+        "skipped": {"Judged trials cannot be re-run.": 1},
+        "notes": [],
+    }
     assert api.post(f"{judged}/void", {"why": "a broken mirror"}, JSON).json()["reason"] == "voided"
     assert (rerun(reasons=["worker_lost"]), rerun(reasons=["voided"]), rerun(), rerun()) == (0, 1, 1, 0)
     assert api.post(f"{judged}/cancel").json()["outcome"] == "error"

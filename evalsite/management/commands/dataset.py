@@ -107,7 +107,7 @@ class Command(EvalsiteCommand):
         version = datasets.add(name).version if is_a_path else datasets.find(name)
         planned = checks.plan(version, concurrency)
         follower = following.Follower(following.default_options(), slots=concurrency)
-        follower.choose_worker(planned.needs, [])
+        follower.choose_worker(planned.needs, [], read=planned.variables_read)
         job = checks.start(planned, system_user(), follower.reserved)
         self.stderr.write(printable(f"Job {job} (id {job.pk}) checks {version}."), style_func=str)
         follower.follow(job, lambda: self._report_check(version))
