@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from trials import datasets, variables
 from trials.errors import InputError
 from trials.limits import OVERRIDES
+from trials.models import DatasetVersion
 from trials.planning import MAX_ENTRIES, EntryRequest, JobRequest
 
 _MAX_PAIRS = 200
@@ -71,10 +72,9 @@ class JobSpec(_Strict):
 
     @classmethod
     def like(cls, request: JobRequest) -> "JobSpec":
-        """Its datasets go by name alone, and so mean their newest version."""
         settings = {name: getattr(request, name) for name in cls.model_fields if name not in ("datasets", "entries")}
         return cls(
-            datasets=[version.dataset.name for version in request.versions],
+            datasets=[dataset_text(version) for version in request.versions],
             entries=[EntrySpec(agent=one.agent, model=one.model, options=dict(one.options)) for one in request.entries],
             **settings,
         )
@@ -92,6 +92,12 @@ class JobSpec(_Strict):
         if any("=" in name for name in self.variables):
             raise InputError("A variable's name has letters, digits and _ only.")
         return variables.parse_pairs((f"{name}={value}" for name, value in self.variables.items()), "variable")
+
+
+def dataset_text(version: DatasetVersion) -> str:
+    """The newest version goes by name alone, so that a saved job follows the dataset."""
+    name = version.dataset.name
+    return name if version == version.dataset.current_version else f"{name}@{version.number}"
 
 
 def explain(problems: Iterable[Mapping[str, Any]]) -> str:

@@ -9,3 +9,13 @@ entries.addEventListener("change", ({ target }) => {
 });
 entries.addEventListener("click", ({ target }) => target.matches("[data-remove-entry]") && target.closest(".entry").remove());
 new MutationObserver(replan).observe(entries, { childList: true });
+
+// Enter completes the model that is being typed, if just one suggestion fits. A browser does so only for a marked one.
+entries.addEventListener("keydown", ({ key, target, isComposing }) => {
+  if (key !== "Enter" || isComposing || !target.list) return;
+  const [, before, typed] = target.value.match(/^(.*?)([^\s,;]*)$/);
+  const fitting = [...target.list.options].filter(({ value }) => value.toLowerCase().includes(typed.toLowerCase()));
+  if (!typed || fitting.length !== 1) return;
+  target.value = before + fitting[0].value;
+  replan();
+});

@@ -11,12 +11,12 @@ from django.http import QueryDict
 from trials import datasets, variables
 from trials.agents import launch_fields
 from trials.errors import InputError
+from trials.job_specs import dataset_text
 from trials.limits import OVERRIDES
 from trials.models import Dataset
 from trials.pages.forms import PlainForm
-from trials.planning import EntryRequest, JobRequest
+from trials.planning import MAX_ENTRIES, EntryRequest, JobRequest
 
-MAX_ENTRIES = 100
 _OPTION = "option_"
 _ROW_KEY = re.compile(r"entry-\w{1,16}", re.ASCII)
 
@@ -84,7 +84,10 @@ class EntryForm(PlainForm):
     def entries(self) -> list[EntryRequest]:
         data = self.checked()
         options = {option.name: text for option in self.kind.options if (text := data[_OPTION + option.name])}
-        options = launch_fields.others_in(data) | options
+        others = launch_fields.others_in(data)
+        if twice := sorted(name for name in options if others.get(name, options[name]) != options[name]):
+            raise InputError(f"Option {twice[0]} is given twice, with different values. Give it once.")
+        options = others | options
         return [EntryRequest(data["agent"], model, options) for model in _words(data.get("model", "")) or [""]]
 
 
@@ -149,13 +152,15 @@ class LaunchForm(PlainForm):
         with_files = Dataset.objects.filter(tasks__digest__gt="").order_by("-created_at").distinct()
         names = list(dict.fromkeys([*with_files.values_list("name", flat=True), datasets.STARTER_NAME]))
         super().__init__(data, initial={"datasets": names[:1], **(initial or {})})
+        # An older version is offered only if a link or a job file names it.
+        names += [text for text in self["datasets"].value() or [] if text not in names and _is_dataset(text)]
         self.fields["datasets"].choices = [(name, name) for name in sorted(names)]  # type: ignore[attr-defined]
 
     @classmethod
     def like(cls, request: JobRequest) -> "LaunchForm":
         return cls(
             initial={
-                "datasets": [version.dataset.name for version in request.versions],
+                "datasets": [dataset_text(version) for version in request.versions],
                 "include": ", ".join(request.include),
                 "exclude": ", ".join(request.exclude),
                 "labels": ", ".join(request.labels),
@@ -179,8 +184,6 @@ class LaunchForm(PlainForm):
     def job_request(self, rows: list[EntryForm]) -> JobRequest:
         data = self.checked()
         entries = [entry for row in rows for entry in row.entries()]
-        if len(entries) > MAX_ENTRIES:
-            raise InputError(f"This page launches up to {MAX_ENTRIES} agent and model pairs at once.")
         return JobRequest(
             versions=[datasets.find(name) for name in data["datasets"]],
             entries=entries,
@@ -197,6 +200,13 @@ class LaunchForm(PlainForm):
             overrides={name: data[name] for name in OVERRIDES if data.get(name) is not None},
             variables=variables.parse_pairs(filter(str.strip, data["variables"].splitlines()), "variable"),
         )
+
+
+def _is_dataset(text: str) -> bool:
+    try:
+        return "@" in text and text.isprintable() and bool(datasets.find(text))
+    except InputError:
+        return False
 
 
 def _patterns(text: str) -> list[str]:

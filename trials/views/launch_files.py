@@ -54,6 +54,3 @@ def _check_fits_the_page(wanted: planning.JobRequest) -> None:
             raise InputError(f"{kind.name} takes no model.")
     if unknown := sorted(wanted.overrides.keys() - {field.name for field in LaunchForm().overrides()}):
         raise InputError(f"This page cannot override {unknown[0]}.")
-    for version in wanted.versions:
-        if version != version.dataset.current_version:
-            raise InputError(f"This page launches a dataset's newest version. `evalsite run FILE` can run {version}.")

@@ -32,4 +32,6 @@ def kit_for(attempt: Attempt, keys: Mapping[str, str], materials: Materials) -> 
         cache=settings.AGENT_CACHE,
         harbor_python=settings.HARBOR_PYTHON,
         own_folders=tuple(materials.folders),
+        own_class=materials.own_class,
+        watched=materials.watched,
     )

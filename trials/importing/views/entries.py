@@ -1,5 +1,6 @@
-"""The page that renames and merges entries."""
+"""The page that renames and merges entries, and undoes merges."""
 
+from django import forms
 from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponseBase
@@ -10,20 +11,31 @@ from trials.errors import InputError
 from trials.importing import entries
 from trials.importing.forms import MergeForm, RenameForm
 from trials.importing.report import counted
-from trials.models import Entry, Lane, Trial
+from trials.models import Entry, Lane
+
+
+class _UnmergeForm(forms.Form):
+    unmerge = forms.ModelChoiceField(Entry.objects.all())
 
 
 def entry_list(request: HttpRequest) -> HttpResponseBase:
     if request.method == "POST":
         try:
-            messages.success(request, _rename(request) if "rename" in request.POST else _merge(request))
+            if "rename" in request.POST:
+                messages.success(request, _rename(request))
+            elif "unmerge" in request.POST:
+                messages.success(request, _unmerge(request))
+            elif "confirmed" in request.POST:
+                merged, into = _chosen(request)
+                messages.success(request, f"Moved {counted(entries.merge(merged, into), 'trial')} to {into}.")
+            else:
+                return _ask_before_merging(request)
         except InputError as error:
             messages.error(request, str(error))
         return redirect("entries")
-    trials = dict(Trial.objects.values_list("entry").annotate(Count("pk")))
+    trials = entries.trial_counts()
     jobs = dict(Lane.objects.values_list("entry").annotate(Count("pk")))
-    listed = sorted(Entry.objects.filter(pk__in=Lane.objects.values("entry")).prefetch_related("aliases"), key=str)
-    rows = [(entry, jobs.get(entry.pk, 0), trials.get(entry.pk, 0)) for entry in listed]
+    rows = [(entry, jobs.get(entry.pk, 0), trials.get(entry.pk, 0)) for entry in entries.listed()]
     if "export" in request.GET:
         cells = ([entry.pk, str(entry), entry.agent, entry.model, *counts] for entry, *counts in rows)
         return csv_download(request, "entries.csv", ["id", "entry", "agent", "model", "jobs", "trials"], cells)
@@ -39,9 +51,23 @@ def _rename(request: HttpRequest) -> str:
     return f"The entry is now called {entry}."
 
 
-def _merge(request: HttpRequest) -> str:
+def _unmerge(request: HttpRequest) -> str:
+    form = _UnmergeForm(request.POST)
+    if not form.is_valid():
+        raise InputError("That entry is gone.")
+    entry = form.cleaned_data["unmerge"]
+    return f"Moved {counted(entries.unmerge(entry), 'trial')} back to {entry}."
+
+
+def _ask_before_merging(request: HttpRequest) -> HttpResponseBase:
+    (merged, into), trials = _chosen(request), entries.trial_counts()
+    rows = [(entry, trials.get(entry.pk, 0)) for entry in [into, *merged]]
+    return render(request, "importing/merge.html", {"into": into, "rows": rows})
+
+
+def _chosen(request: HttpRequest) -> tuple[list[Entry], Entry]:
     form = MergeForm(request.POST)
     if not form.is_valid():
         raise InputError("Tick the entries to merge, and choose the one that they become.")
-    moved = entries.merge(form.cleaned_data["entries"], form.cleaned_data["into"])
-    return f"Moved {counted(moved, 'trial')} to {form.cleaned_data['into']}."
+    into = form.cleaned_data["into"]
+    return entries.mergeable(form.cleaned_data["entries"], into), into

@@ -76,4 +76,4 @@ class OwnClass:
 
 
 def load(work: Assignment, sandbox: Sandbox) -> Agent:
-    return OwnClass(work.agent, work.kit.own_folders).make_agent(work, sandbox)
+    return (work.kit.own_class or OwnClass(work.agent, work.kit.own_folders)).make_agent(work, sandbox)

@@ -130,7 +130,11 @@ class PythonAgent(Agent):
         if self.deadline.passed:
             raise OutOfTime
         # An outage or a lost container that the agent's own code swallowed still ended its run.
-        return Ending(task._fault.reason, task._fault.evidence, task._fault.status) if task._fault else ending
+        if task._fault:
+            return Ending(task._fault.reason, task._fault.evidence, task._fault.status)
+        # An agent that ends on a reply that was cut, or on a full context, has not finished.
+        last = task._client.log.last_fault
+        return Ending(last.reason, last.line, last.status) if last and not ending.reason else ending
 
     def at_timeout(self, ending: Ending) -> Ending:
         evidence = self._task._client.log.outage_evidence(self.deadline.seconds)
