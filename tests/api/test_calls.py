@@ -38,6 +38,17 @@ def test_a_job_is_launched_paused_resumed_and_cancelled(api):
     assert [job["state"] for job in api.get("/api/v1/jobs?name=nightly").json()["items"]] == ["cancelled"]
 
 
+def test_a_resume_removes_the_cap_and_runs_a_cancelled_trial_only_if_asked(api):
+    job = launch(api, NOP | {"repeats": 2, "max_cost_usd": 5}).json()["job"]
+    api.post(f"/api/v1/trials/{Job.objects.get().trials.earliest('pk').pk}/cancel")
+
+    def resume(**body):
+        answer = api.post(f"/api/v1/jobs/{job['id']}/resume", body, JSON).json()
+        return answer["max_cost_usd"], answer["counts"]["cancelled"]
+
+    assert [resume(concurrency=2), resume(no_cost_cap=True), resume(cancelled=True)] == [(5, 1), (None, 1), (None, 0)]
+
+
 def test_an_idempotency_key_launches_once(api):
     named = NOP | {"name": "once"}
     first, again = launch(api, named, "run-1"), launch(api, dict(reversed(named.items())) | {"repeats": 1}, "run-1")
