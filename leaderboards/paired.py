@@ -27,11 +27,16 @@ class Difference:
         return self.p_value < ALPHA
 
     @property
+    def leads(self) -> bool:
+        """The first is significantly ahead."""
+        return self.significant and self.mean > 0
+
+    @property
     def interval(self) -> tuple[float, float]:
         if self.tasks < 2:
             return -1.0, 1.0
         if self.se:
-            half = _critical_t(self.tasks) * self.se
+            half = critical_t(self.tasks) * self.se
         else:
             # This share of tasks could go the other way with none of them seen. It agrees with the sign test.
             unseen = 1 - (ALPHA / 2) ** (1 / self.tasks)
@@ -50,26 +55,38 @@ class Pairs:
     def p_values(self, at: Any) -> Floats:
         tasks, mean, se = self.tasks[at], self.mean[at], self.se[at]
         # Equal differences on every task have no t. Calling them certain would raise false alarms, so count signs.
-        sign_test = np.where(mean == 0, 1, 0.5 ** (tasks - 1))
-        return np.where(se == 0, sign_test, 2 * scipy.special.stdtr(tasks - 1, -np.abs(ratio(mean, se))))
+        by_signs = np.where(mean == 0, 1, sign_test(tasks))
+        return np.where(se == 0, by_signs, 2 * scipy.special.stdtr(tasks - 1, -np.abs(ratio(mean, se))))
 
     def between(self, first: int, second: int) -> Difference:
         at = first, second
         return Difference(int(self.tasks[at]), float(self.mean[at]), float(self.se[at]), float(self.p_values(at)))
 
 
-def all_pairs(rates: Floats) -> Pairs:
-    """Student's t on per-task differences. Their sums come from matrix products, so memory is entries squared."""
-    rates = np.ascontiguousarray(rates)
-    tried = (~np.isnan(rates)).astype(float)
-    known = np.nan_to_num(rates)
-    tasks, sums, squares = (_sums_where(values, tried) for values in (tried, known, known**2))
-    mean = ratio(sums - sums.T, tasks)
+def sign_test(tasks: Floats) -> Floats:
+    """The p-value of winning every task."""
+    return 0.5 ** (tasks - 1)
+
+
+def all_pairs(rates: Floats, rivals: Floats | None = None) -> Pairs:
+    """Student's t on per-task differences. Their sums come from matrix products, so memory is entries squared.
+
+    `rivals` are other rates for the same entries and tasks, to be used for the second entry of each pair.
+    """
+    tried = np.ascontiguousarray(~np.isnan(rates), dtype=float)
+    first, second = (np.ascontiguousarray(np.nan_to_num(side)) for side in (rates, rates if rivals is None else rivals))
+    total = _sums_where(first, tried) - _sums_where(second, tried).T
+    squares = _sums_where(first**2, tried) + _sums_where(second**2, tried).T - 2 * _products(first, second)
+    return from_sums(_sums_where(tried, tried), total, squares)
+
+
+def from_sums(tasks: Floats, total: Floats, squares: Floats) -> Pairs:
+    """From the sum of the per-task differences, and the sum of their squares."""
+    mean = ratio(total, tasks)
     mean[np.abs(mean) < TOLERANCE] = 0
-    spread = squares + squares.T - 2 * _products(known, known) - tasks * mean**2
+    spread = squares - tasks * mean**2
     spread[spread < TOLERANCE] = 0
-    se = np.sqrt(ratio(spread, tasks * (tasks - 1)))
-    return Pairs(tasks, mean, se)
+    return Pairs(tasks, mean, np.sqrt(ratio(spread, tasks * (tasks - 1))))
 
 
 def _sums_where(values: Floats, tried: Floats) -> Floats:
@@ -113,7 +130,7 @@ def _deciding_p_values(pairs: Pairs, at: tuple[NDArray[np.intp], ...]) -> Floats
     if not len(t):
         return t
     fewest = np.min(tasks, where=tasks > 1, initial=1e9)
-    passes_all = t > -scipy.special.stdtrit(fewest - 1, ALPHA / 2 / max(len(t), 1))
+    passes_all = t > critical_t(fewest, ALPHA / len(t))
     open_question = ~(passes_all | (t < Z_95))
     p_values = np.where(passes_all, 0.0, 1.0)
     p_values[open_question] = pairs.p_values(tuple(index[open_question] for index in at))
@@ -135,15 +152,15 @@ def remedy(gap: Difference, rerun_variance: float, repeats: float) -> Remedy | N
     if not gap.se:
         return Remedy(math.ceil(1 - math.log2(ALPHA)), None)
     variance = gap.se**2 * gap.tasks
-    tasks = max(gap.tasks + 1, math.ceil(variance * (_critical_t(math.inf) / gap.mean) ** 2))
-    while _critical_t(tasks) * math.sqrt(variance / tasks) >= abs(gap.mean):
+    tasks = max(gap.tasks + 1, math.ceil(variance * (critical_t(math.inf) / gap.mean) ** 2))
+    while critical_t(tasks) * math.sqrt(variance / tasks) >= abs(gap.mean):
         tasks += 1
     if math.isnan(rerun_variance):
         return Remedy(tasks, None)
     chance = min(rerun_variance, variance)
-    room = gap.tasks * (gap.mean / _critical_t(gap.tasks)) ** 2 - (variance - chance)
+    room = gap.tasks * (gap.mean / critical_t(gap.tasks)) ** 2 - (variance - chance)
     return Remedy(tasks, math.ceil(repeats * chance / room) if room > 0 else None)
 
 
-def _critical_t(tasks: float) -> float:
-    return float(scipy.special.stdtrit(min(tasks - 1, 1e9), 1 - ALPHA / 2))
+def critical_t(tasks: float, alpha: float = ALPHA) -> float:
+    return float(scipy.special.stdtrit(min(tasks - 1, 1e9), 1 - alpha / 2))
