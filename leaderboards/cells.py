@@ -4,6 +4,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from leaderboards import wording
+from leaderboards.links import Links
 from leaderboards.standings import Row
 from trials.models import Trial
 from trials.pages import figures
@@ -19,9 +20,19 @@ def errors(number: int, address: str) -> SafeString:
     return link(f"{number:,}", address, "outcome error") if number else link(0, "", "muted")
 
 
-def entry_name(row: Row, task_count: int, address: str) -> SafeString:
-    marks = format_html_join("", ' <span class="badge">{}</span>', zip(wording.marks(row, task_count)))
-    return format_html("{}{}", link(row.entry, address, "figure entry-name"), marks)
+def entry_name(row: Row, links: Links | None) -> SafeString:
+    """With its marks. One that counts trials leads to them."""
+
+    def trials(**filters: object) -> str:
+        return links.trials(row.entry.pk, **filters) if links else ""
+
+    marks = [link(words, trials(**{name: 1}), "badge") for name, words in wording.set_aside(row).items()]
+    if partial := wording.partial_mark(row):
+        marks.insert(0, link(partial, "", "badge"))
+    if row.distinction:
+        marks.append(link(row.distinction, "", "distinction"))
+    name = link(row.entry, trials(), "figure entry-name")
+    return format_html("{}{}", name, format_html_join("", " {}", zip(marks)))
 
 
 def range_bar(low: float, value: float, high: float) -> SafeString:

@@ -51,6 +51,7 @@ def _outcomes(board: Board, rows: list[Row]) -> list[dict[str, Any]]:
         (Outcome.FAILED, Reason.NONE, "Failed the tests", plain),
         *((Outcome.FAILED, reason, f"Failed: {_lower(RULES[reason].title)}", failures[reason]) for reason in failures),
         *((Outcome.ERROR, reason, f"Error: {_lower(RULES[reason].title)}", totals(reason)) for reason in ERROR_REASONS),
+        (Outcome.CANCELLED, Reason.NONE, "Cancelled after its agent started", totals("stopped")),
     ]
     return [
         {"outcome": outcome, "reason": reason, "title": title, "counts": counts}
@@ -70,22 +71,28 @@ def _price(rows: list[Row]) -> dict[str, Any] | None:
         priced = {at: price for at, price in priced.items() if price is not None}
         if any(priced.values()):
             front = stats.pareto_front(list(priced.values()), [rows[at].value or 0 for at in priced])
-            return {"unit": unit, "entries": list(priced), "prices": list(priced.values()), "front": front}
+            return {
+                "unit": unit,
+                "entries": list(priced),
+                "prices": list(priced.values()),
+                "unknown": [getattr(rows[at], unit).unknown for at in priced],
+                "front": front,
+            }
     return None
 
 
 def _history(board: Board, rows: list[Row], links: Links | None) -> list[dict[str, Any]]:
-    """Each job's own score, for the entries that ran in more than one."""
+    """Each job's own score, for the entries that ran in more than one with a known date."""
     scores, tasks = board.results.scores_by_run(board.exclude_errors)
     low, high = stats.interval(scores, tasks)
     points: dict[int, list[dict[str, Any]]] = defaultdict(list)
     for at, (entry, job) in enumerate(board.results.runs()):
-        if not math.isnan(scores[at]):
+        if job.launched_at and not math.isnan(scores[at]):
             figures = {"score": scores[at], "low": low[at], "high": high[at], "tasks": int(tasks[at])}
             when = {
                 "job": job.name,
-                "at": job.created_at.isoformat(),
-                "partial": int(tasks[at]) < len(board.results.tasks),
+                "at": job.launched_at.isoformat(),
+                "partial": int(tasks[at]) < len(board.results.tasks) or bool(job.missing_trials),
             }
             points[entry].append(figures | when | {"address": job.get_absolute_url() if links else ""})
     return [

@@ -13,15 +13,17 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from leaderboards import cells, stats, wording
-from leaderboards.links import Links
+from leaderboards.exports.sheets import Sheet, tidy
+from leaderboards.links import ERRORS, Links
 from leaderboards.scope import clusters
 from leaderboards.standings import Board, Row, Standings
 from leaderboards.stats import Floats
 from leaderboards.tables import Record, WideTable, column
-from trials.outcomes import Outcome
 from trials.pages import figures
 
 _SHADES = 10
+_REAL = "Yes"
+_AS_SCORED = "Only as scored"
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,9 @@ class ClusterTable(WideTable):
         orderable = False
 
     def __init__(self, board: Board, by: str, shown: list[Cluster], k: int) -> None:
-        hidden = ["all_of"] * (k == 1) + ["tasks", "interval", "lead"] * (by == "task")
+        hidden = ["tasks", "interval", "lead"] if by == "task" else []
+        if k == 1:
+            hidden.append("all_of")
         super().__init__(
             [_summary(one, board.standings(one.name, one.positions), k, "lead" not in hidden) for one in shown],
             exclude=hidden,
@@ -139,7 +143,7 @@ class ClusterTable(WideTable):
 
     @property
     def export_field(self) -> str:
-        return "export" if self.linked else ""
+        return "leaders-export" if self.linked else ""
 
 
 def _summary(cluster: Cluster, standings: Standings, k: int, with_lead: bool) -> Record:
@@ -150,7 +154,7 @@ def _summary(cluster: Cluster, standings: Standings, k: int, with_lead: bool) ->
     record |= {
         "cluster": cells.link(cluster.name, cluster.address, ""),
         "tasks": f"{len(cluster.positions):,}",
-        "errors": cells.errors(sum(row.errors for row in standings.rows), trials(outcome=Outcome.ERROR)),
+        "errors": cells.errors(sum(row.errors for row in standings.rows), trials(**ERRORS)),
     }
     if not standings.contestants:
         return record
@@ -165,14 +169,44 @@ def _summary(cluster: Cluster, standings: Standings, k: int, with_lead: bool) ->
         "interval": cells.interval(leader),
         "any_of": cells.link(wording.percent(leader.pass_at(k)), own),
         "all_of": cells.link(wording.percent(leader.pass_all(k)), own),
-        "lead": _lead(standings.ranked if leader.value and with_lead else []),
+        "lead": _lead_cell(standings, trials(**ERRORS)) if with_lead else figures.UNKNOWN,
     }
 
 
-def _lead(ranked: list[Row]) -> SafeString:
-    if len(ranked) < 2:
-        return cells.link(figures.UNKNOWN, "", "muted")
+def _lead_cell(standings: Standings, errors_address: str) -> SafeString:
+    words = _lead(standings)
+    if words == _REAL:
+        return cells.link(words, "", "badge passed")
+    if words == _AS_SCORED:
+        return cells.link(words, errors_address if any(row.errors for row in standings.field) else "", "badge error")
+    return cells.link(words or figures.UNKNOWN, "", "muted")
+
+
+def _lead(standings: Standings) -> str:
+    ranked = standings.ranked
+    if not ranked or not ranked[0].value or len(standings.field) < 2:
+        return ""
     if ranked[0].rank_worst == 1:
-        return cells.link("Yes", "", "badge passed")
+        return _REAL
+    if ranked[0].rank_worst_as_scored == 1:
+        return _AS_SCORED
     contenders = sum(row.rank_best == 1 for row in ranked)
-    return cells.link(f"No: {contenders} could be first" if contenders > 1 else "Too close to call", "", "muted")
+    return f"No: {contenders} could be first" if contenders > 1 else "Too close to call"
+
+
+def leaders_sheet(board: Board, by: str, k: int) -> Sheet:
+    """The `ClusterTable` of all clusters, with its figures as numbers."""
+
+    def line(standings: Standings) -> list[object]:
+        known = [standings.cluster, standings.task_count, sum(row.errors for row in standings.rows)]
+        if not standings.contestants:
+            return known + [None] * (len(header) - len(known))
+        first, scores = standings.contestants[0], [row.value or 0 for row in standings.contestants]
+        leaders = [
+            str(row.entry) for row in standings.contestants if row.value and scores[0] - row.value < stats.TOLERANCE
+        ]
+        best = first.value, first.ci_low, first.ci_high, first.pass_at(k), first.pass_all(k)
+        return tidy([*known, fmean(scores), "; ".join(leaders), *best, _lead(standings)])
+
+    header = [by, "tasks", "errors", "mean", "leader", "score", "ci_low", "ci_high", f"pass@{k}", f"pass^{k}", "lead"]
+    return Sheet(header, map(line, board.by(by)))

@@ -76,6 +76,15 @@ class Query(forms.Form):
         if problems := [f"{self.add_prefix(name)}: {messages[0]}" for name, messages in self.errors.items()]:
             raise InputError(" ".join(problems))
         self.given = self.cleaned_data
+        self.notices = self._follow_merges()
+
+    def _follow_merges(self) -> list[str]:
+        """A saved address may name an entry that has been merged into another since."""
+        given = self.given
+        merged = {entry for entry in (given["a"], given["b"], *given["entry"]) if entry and entry.merged_into}
+        given["entry"] = [entry.counts_as for entry in given["entry"]]
+        given["a"], given["b"] = (entry and entry.counts_as for entry in (given["a"], given["b"]))
+        return sorted(f"{entry} has been merged into {entry.merged_into}, which is shown instead." for entry in merged)
 
     def add_prefix(self, field_name: str) -> str:
         return "errors" if field_name == "errors_as" else field_name  # a form has `errors` of its own

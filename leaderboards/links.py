@@ -1,14 +1,20 @@
 """Addresses that keep a scope, so that a figure leads to exactly the trials behind it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 from urllib.parse import urlencode
 
 from django.urls import reverse
 
+from leaderboards.results import Results
 from leaderboards.scope import UNLABELLED, Scope, TaskInfo
-from trials.models import Dataset
+from trials.models import Dataset, Entry
+from trials.outcomes import UNFINISHED, Outcome
+
+# The filter for the trials that a leaderboard calls errors. It takes in those cancelled after their agent had started.
+ERRORS: dict[str, Any] = {"outcome": (Outcome.ERROR, Outcome.CANCELLED), "counted": 1}
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,11 @@ class Links:
     exclude_errors: bool = False
     k: int | None = None
     tasks: Sequence[TaskInfo] = ()  # those in the scope
+    left_out: Sequence[TaskInfo] = ()
+
+    @classmethod
+    def of(cls, results: Results, exclude_errors: bool = False, k: int | None = None) -> "Links":
+        return cls(results.scope, exclude_errors, k, results.tasks, results.left_out)
 
     def within(self, by: str, cluster: str, tasks: Sequence[TaskInfo]) -> "Links":
         if by == "dataset":
@@ -34,6 +45,16 @@ class Links:
     def trials(self, entry: int | None = None, **more: object) -> str:
         address = f"{self.entry_trials}{entry}" if entry else f"{reverse('trials')}?{self.trial_query}"
         return f"{address}&{_encode_again(*more.items())}" if more else address
+
+    def undecided(self, entries: Iterable[Entry]) -> str:
+        """Their trials that have no verdict."""
+        own = replace(self, scope=replace(self.scope, entries=[entry.pk for entry in entries]))
+        return own.trials(outcome=(*ERRORS["outcome"], *UNFINISHED))
+
+    @property
+    def left_out_trials(self) -> str:
+        scope = replace(self.scope, tasks=[task.id for task in self.left_out], labels={})
+        return Links(scope).trials()
 
     @cached_property
     def trial_query(self) -> str:
@@ -61,6 +82,7 @@ class Links:
     @property
     def _trial_filters(self) -> dict[str, object]:
         filters = self.filters | {"visible": "" if self.scope.jobs else 1}
+        filters["without_task"] = [task.id for task in self.left_out]
         # The list of trials has no filter for lacking a label, so it is given the tasks.
         if lacking := [kind for kind, label in self.scope.labels.items() if label == UNLABELLED]:
             return filters | dict.fromkeys(lacking) | {"task": [task.id for task in self.tasks]}

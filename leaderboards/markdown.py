@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from leaderboards import wording
 from leaderboards.standings import Board, Standings
 from leaderboards.terminal import printable
+from leaderboards.verdicts import verdict
 from trials.pages import figures
 
 # GitHub also makes links of bare addresses, mentions and references.
@@ -40,8 +41,8 @@ def summary(standings: Standings, k: int) -> str:
     rows = [
         [
             row.rank or figures.UNKNOWN,
-            wording.rank_range(row),
-            "; ".join([str(row.entry), *wording.marks(row, standings.task_count)]),
+            ", ".join(filter(None, [wording.rank_range(row), wording.rank_range_as_scored(row)])),
+            "; ".join([str(row.entry), *wording.marks(row)]),
             wording.percent(row.value),
             wording.interval(row),
             wording.percent(row.pass_at(k)),
@@ -54,7 +55,9 @@ def summary(standings: Standings, k: int) -> str:
         for row in standings.rows
     ]
     errors = "are left out" if standings.exclude_errors else "count as not passed"
-    return (
-        f"{text(wording.headline(standings))}\n\n{''.join(table(header, rows))}\n"
-        f"{figures.counted(standings.task_count, 'task')}. Errors are trials that could not be judged; they {errors}.\n"
-    )
+    notes = [
+        f"{figures.counted(standings.task_count, 'task')}.",
+        "" if standings.cluster else text(wording.left_out_note(standings.results)),
+        f"Errors are trials that could not be judged; they {errors}.",
+    ]
+    return f"{text(verdict(standings))}\n\n{''.join(table(header, rows))}\n{' '.join(filter(None, notes))}\n"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from leaderboards import wording
+from leaderboards import verdicts, wording
 from leaderboards.charts import chart_data
 from leaderboards.links import Links
 from leaderboards.scope import LABELS, UNLABELLED
@@ -13,15 +13,19 @@ from leaderboards.tables import StandingsTable
 def verdict(board: Board) -> dict[str, Any]:
     standings = board.overall
     errors = sum(row.errors for row in standings.rows)
+    stopped = sum(row.stopped for row in standings.rows)
     other_way = Board(board.results, not board.exclude_errors)
     ranked = standings.ranked
     return {
         "standings": standings,
-        "headline": wording.headline(standings),
+        "verdict": verdicts.verdict(standings),
+        "left_out_note": wording.left_out_note(board.results),
         "contenders": sum(row.rank_best == 1 for row in ranked) if len(ranked) > 2 else 0,
         "errors_note": wording.errors_note(standings, other_way.overall) if errors else "",
         "hopeful": wording.best_hope(standings),
         "error_count": errors,
+        "stopped_count": stopped,
+        "rerun_count": errors - stopped,
         "trial_count": sum(row.trials for row in standings.rows),
         "unfinished_count": sum(row.unfinished for row in standings.rows),
     }

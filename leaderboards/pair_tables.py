@@ -7,10 +7,9 @@ from django.utils.safestring import SafeString
 
 from leaderboards import cells, wording
 from leaderboards.comparing import Comparison, Counts, Side, TaskPair
-from leaderboards.links import Links
+from leaderboards.links import ERRORS, Links
 from leaderboards.scope import TaskInfo
 from leaderboards.tables import Record, column
-from trials.outcomes import Outcome
 from trials.pages import figures
 from trials.pages.base_tables import BaseTable
 
@@ -61,7 +60,7 @@ def _passes(counts: Counts, side: Side, task: TaskInfo) -> SafeString:
     passes = cells.link(f"{counts.passed}/{counts.counted}", links.trials(side.entry.pk))
     if not counts.errors:
         return passes
-    address = links.trials(side.entry.pk, outcome=Outcome.ERROR)
+    address = links.trials(side.entry.pk, **ERRORS)
     return format_html("{} {}", cells.link(figures.counted(counts.errors, "error"), address, "badge error"), passes)
 
 
@@ -75,6 +74,7 @@ class SharedTable(BaseTable):
     ci_low = column(visible=False)
     ci_high = column(visible=False)
     significant = column("nowrap", "Is it real?")
+    significant_as_scored = column(visible=False)
 
     csv_name = "shared-entries"
 
@@ -89,7 +89,8 @@ class SharedTable(BaseTable):
                         zip(("a", "b", "ci_low", "ci_high"), (*comparison.scores, *difference.interval), strict=True)
                     ),
                     "gap": None if math.isnan(difference.mean) else difference.mean,
-                    "significant": difference.significant,
+                    "significant": comparison.holds,
+                    "significant_as_scored": difference.significant,
                     "difference": difference,
                 }
             )
@@ -101,8 +102,10 @@ class SharedTable(BaseTable):
     def render_gap(self, value: float | None, record: Record) -> str:
         return "No task in common" if value is None else wording.gap(record["difference"])
 
-    def render_significant(self, value: bool) -> str:
-        return "Yes" if value else "Too close to call"
+    def render_significant(self, value: bool, record: Record) -> str:
+        if value:
+            return "Yes"
+        return "Only as scored" if record["significant_as_scored"] else "Too close to call"
 
     def value_a(self, value: object) -> object:
         return value

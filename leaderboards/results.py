@@ -1,6 +1,5 @@
 """Reads a scope's results from the database, as grids of entries by tasks. Standings read nothing else."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,12 +8,15 @@ import numpy as np
 from django.db.models import Exists, Max, OuterRef, QuerySet
 from numpy.typing import NDArray
 
+from leaderboards import coverage
 from leaderboards.scope import Scope, TaskInfo, dataset_names
 from leaderboards.stats import Flags, Floats, ratio
 from leaderboards.tallies import COLUMNS, Tally, tallies
-from trials.models import DatasetVersion, Entry, Job, Task, Trial
+from leaderboards.undecided import Prospects
+from trials.models import DatasetVersion, Entry, Job, Lane, Task, Trial
 
 Positions = NDArray[np.intp]
+Ids = NDArray[np.int64]
 
 
 @dataclass
@@ -23,6 +25,8 @@ class Results:
     tasks: list[TaskInfo]
     entries: list[Entry]
     jobs: list[Job]
+    left_out: list[TaskInfo]  # have trials, but are not among the tasks that `coverage` expects
+    missing: Floats  # jobs by entries: the trials that an imported job planned and lacks
     # One item for each cell of a job's tally. A cell's job, entry and task are positions in the lists above.
     cell_job: Positions
     cell_entry: Positions
@@ -55,6 +59,22 @@ class Results:
         return judged if exclude_errors else judged + self["errors"]
 
     @cached_property
+    def prospects(self) -> Prospects:
+        undecided = self["errors"] + self["unfinished"]
+        return Prospects(self["passed"], undecided, self["passed"] + self["failed"] + undecided)
+
+    @cached_property
+    def done(self) -> Flags:
+        """Whether an entry has a finished trial of a task, in a job that lacks none of its planned trials."""
+        if not self.missing.any():
+            return self.counted(False) > 0
+        finished = self._cell_values("passed") + self._cell_values("failed") + self._cell_values("errors")
+        cells = (finished > 0) & (self.missing[self.cell_job, self.cell_entry] == 0)
+        done = np.zeros((len(self.entries), len(self.tasks)), dtype=bool)
+        done[self.cell_entry[cells], self.cell_task[cells]] = True
+        return done
+
+    @cached_property
     def entry_names(self) -> list[str]:
         return [str(entry) for entry in self.entries]
 
@@ -72,18 +92,6 @@ class Results:
         return [(pair % len(self.entries), self.jobs[pair // len(self.entries)]) for pair in pairs]
 
     @cached_property
-    def limits(self) -> dict[int, set[str]]:
-        """The overrides that each entry ran under, in words. An empty one stands for the tasks' own."""
-        used: dict[int, set[str]] = defaultdict(set)
-        for entry, job in self.runs():
-            used[entry].add(", ".join(f"{name}={value}" for name, value in sorted(job.overrides.items())))
-        return used
-
-    @cached_property
-    def limits_differ(self) -> bool:
-        return len(set().union(*self.limits.values())) > 1
-
-    @cached_property
     def _cell_runs(self) -> Positions:
         return self.cell_job * len(self.entries) + self.cell_entry
 
@@ -97,22 +105,56 @@ class Results:
 
 
 def load(scope: Scope) -> Results:
-    jobs = list(_jobs(scope).only("name", "revision", "overrides", "created_at", "finished_at").order_by("created_at"))
+    columns = "name", "revision", "created_at", "finished_at", "undated", "missing_trials"
+    jobs = list(_jobs(scope).only(*columns).order_by("created_at"))
     counts = tallies(jobs) or [Tally(0, np.empty(0, np.int64), np.empty(0, np.int64), [np.empty(0)] * len(COLUMNS))]
     task_ids = np.concatenate([tally.tasks for tally in counts])
     entry_ids = np.concatenate([tally.entries for tally in counts])
+    cell_job = np.repeat(np.arange(len(counts)), [len(tally.tasks) for tally in counts])
+    short_lanes = Lane.objects.filter(job__in=jobs, missing_trials__gt=0).values_list("job", "entry", "missing_trials")
+    job_positions = {job.pk: at for at, job in enumerate(jobs)}
+    short = {(job_positions[job], entry): count for job, entry, count in short_lanes}
 
-    tried = set(np.flatnonzero(np.bincount(task_ids)).tolist())
-    # No entry is partial for lack of a task that cannot run here, or that its job did not ask for.
-    tasks = [task for task in tasks_in(scope) if task.id in tried or not (task.refusal or scope.jobs)]
+    tasks, left_out = _tasks(scope, task_ids, entry_ids, cell_job, set(short))
     cell_task = _positions(task_ids, [task.id for task in tasks])
     entries = list(_entries(scope).filter(pk__in=np.flatnonzero(np.bincount(entry_ids[cell_task >= 0])).tolist()))
     cell_entry = _positions(entry_ids, [entry.pk for entry in entries])
-    cell_job = np.repeat(np.arange(len(counts)), [len(tally.tasks) for tally in counts])
+    entry_positions = {entry.pk: at for at, entry in enumerate(entries)}
+    missing = np.zeros((len(counts), len(entries)))
+    for (job, entry), count in short.items():
+        if entry in entry_positions:
+            missing[job, entry_positions[entry]] = count
 
     wanted = (cell_task >= 0) & (cell_entry >= 0)
     kept = slice(None) if wanted.all() else wanted
-    return Results(scope, tasks, entries, jobs, cell_job[kept], cell_entry[kept], cell_task[kept], counts, kept)
+    cells = cell_job[kept], cell_entry[kept], cell_task[kept]
+    return Results(scope, tasks, entries, jobs, left_out, missing, *cells, counts, kept)
+
+
+def _tasks(
+    scope: Scope, task_ids: Ids, entry_ids: Ids, cell_job: Positions, short: set[tuple[int, int]]
+) -> tuple[list[TaskInfo], list[TaskInfo]]:
+    """The tasks that are covered, and those that are left out although they have trials."""
+    tried = set(np.flatnonzero(np.bincount(task_ids)).tolist())
+    # No entry is partial for lack of a task that cannot run here, or that its job did not ask for.
+    tasks = [task for task in _candidates(scope) if task.id in tried or not (task.refusal or scope.jobs)]
+    covered = [True] * len(tasks)
+    # Filters come afterwards, so that they do not change what is covered. A task that is asked for is always shown.
+    if not scope.tasks and not all(task.digest for task in tasks):
+        cell_task = _positions(task_ids, [task.id for task in tasks])
+        jobs_tried = np.zeros((cell_job.max(initial=0) + 1, len(tasks)), dtype=bool)
+        jobs_tried[cell_job[cell_task >= 0], cell_task[cell_task >= 0]] = True
+        run_jobs, run_entries = np.divmod(np.unique(cell_job << 32 | entry_ids), 1 << 32)
+        whole = np.array([run not in short for run in zip(run_jobs.tolist(), run_entries.tolist(), strict=True)], bool)
+        covered = coverage.covered(tasks, jobs_tried[run_jobs], run_entries, whole).tolist()
+    chosen = [(task, kept) for task, kept in zip(tasks, covered, strict=True) if scope.has_labels(task)]
+    return [task for task, kept in chosen if kept], [task for task, kept in chosen if not kept and task.id in tried]
+
+
+def listed_tasks(scope: Scope) -> list[TaskInfo]:
+    """Those that the scope's leaderboard covers and, for a whole version, those that cannot run here."""
+    refused = [task for task in _candidates(scope) if task.refusal and scope.has_labels(task)]
+    return load(scope).tasks + ([] if scope.jobs else refused)
 
 
 def versions_with_results() -> QuerySet[DatasetVersion]:
@@ -138,7 +180,7 @@ def _jobs(scope: Scope) -> QuerySet[Job]:
     return Job.objects.filter(hidden=False, versions__dataset=scope.version.dataset_id).distinct()
 
 
-def tasks_in(scope: Scope) -> list[TaskInfo]:
+def _candidates(scope: Scope) -> list[TaskInfo]:
     if scope.version:
         tasks = Task.objects.filter(versions=scope.version)
     elif scope.dataset:
@@ -147,10 +189,8 @@ def tasks_in(scope: Scope) -> list[TaskInfo]:
         tasks = Task.objects.filter(Exists(Trial.objects.filter(job__in=scope.jobs, task=OuterRef("pk"))))
     if scope.tasks:
         tasks = tasks.filter(pk__in=scope.tasks)
-    rows = tasks.values_list(
-        "id", "name", "digest", "dataset__name", "dataset", "category", "difficulty", "suite", "tags", "refusal"
-    )
-    return [task for task in map(TaskInfo._make, rows) if scope.has_labels(task)]
+    columns = "id", "name", "digest", "dataset__name", "dataset", "category", "difficulty", "suite", "tags", "refusal"
+    return list(map(TaskInfo._make, tasks.values_list(*columns, "checksum")))
 
 
 def _entries(scope: Scope) -> QuerySet[Entry]:
@@ -158,7 +198,7 @@ def _entries(scope: Scope) -> QuerySet[Entry]:
     return Entry.objects.filter(**{lookup: values for lookup, values in wanted.items() if values}).order_by("pk")
 
 
-def _positions(ids: NDArray[np.int64], listed: Sequence[int]) -> Positions:
+def _positions(ids: Ids, listed: Sequence[int]) -> Positions:
     """Where each id stands in the list, or -1."""
     places = np.full(max(int(ids.max(initial=0)), *listed, 0) + 1, -1)
     places[list(listed)] = np.arange(len(listed))

@@ -1,6 +1,6 @@
 """Which trials a leaderboard covers, and how tasks fall into clusters."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class TaskInfo(NamedTuple):
     suite: str
     tags: list[str]
     refusal: str
+    checksum: str
 
     def clusters(self, by: str) -> list[str]:
         if by == "tag":
@@ -60,13 +61,24 @@ def dataset_names(tasks: Iterable[TaskInfo]) -> list[str]:
 def clusters(tasks: Sequence[TaskInfo], by: str) -> dict[str, list[int]]:
     """The positions of each cluster's tasks: largest first, difficulties from easy to hard, the unlabelled last."""
     members: dict[str, list[int]] = defaultdict(list)
-    several_datasets = len(dataset_names(tasks)) > 1
-    for position, task in enumerate(tasks):
-        for name in task.clusters(by):
-            members[f"{task.dataset}/{name}" if by == "task" and several_datasets else name].append(position)
+    names = ([name] for name in _distinct_names(tasks)) if by == "task" else (task.clusters(by) for task in tasks)
+    for position, own in enumerate(names):
+        for name in own:
+            members[name].append(position)
 
     def order(name: str) -> tuple[bool, int, int, str]:
         level = _DIFFICULTIES.get(name.lower(), len(_DIFFICULTIES)) if by == "difficulty" else 0
         return name == UNLABELLED, level, -len(members[name]), name
 
     return {name: members[name] for name in sorted(members, key=order)}
+
+
+def _distinct_names(tasks: Sequence[TaskInfo]) -> list[str]:
+    """Tasks share a name across datasets, and within one where their contents differ."""
+    several_datasets = len(dataset_names(tasks)) > 1
+    names = [f"{task.dataset}/{task.name}" if several_datasets else task.name for task in tasks]
+    uses = Counter(names)
+    return [
+        f"{name} ({(task.digest or task.checksum)[:8] or 'content unknown'})" if uses[name] > 1 else name
+        for name, task in zip(names, tasks, strict=True)
+    ]

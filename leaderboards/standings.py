@@ -4,18 +4,20 @@ A figure is computed for all entries at once, and only when a row first asks for
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
-from leaderboards import paired, stats
+from leaderboards import differences, paired, stats, undecided
 from leaderboards.results import Results
 from leaderboards.scope import clusters, dataset_names
-from leaderboards.stats import Floats, ratio, task_mean
+from leaderboards.stats import Flags, Floats, ratio, task_mean
 from trials.outcomes import Reason
+
+RankRanges = dict[int, tuple[int, int]]  # the best and the worst rank, by position
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,20 @@ class Row:
 
     passed = _Count("passed")
     failed = _Count("failed")
-    errors = _Count("errors")
+    errors = _Count("errors")  # with those that were cancelled after their agent had started
+    stopped = _Count("stopped")  # just those
+    voided = _Count("voided_once")  # also if it was run again since, as are the cancelled
+    cancelled = _Count("cancelled_once")
     server_errors = _Count(Reason.SERVER_ERROR)
     suspects = _Count("suspects")
     unfinished = _Count("unfinished")
 
-    def __init__(self, standings: "Standings", position: int, tasks: int) -> None:
+    def __init__(self, standings: "Standings", position: int, tasks: int, partial: bool) -> None:
         self.standings = standings
         self.position = position  # in the results' grids
         self.entry = standings.results.entries[position]
         self.tasks = tasks
-        self.partial = tasks < standings.task_count
+        self.partial = partial
         self.rank: int | None = None
 
     def total(self, column: str) -> float:
@@ -92,12 +97,28 @@ class Row:
 
     @property
     def rank_best(self) -> int | None:
-        # With errors left out, a pair's common tasks may order it otherwise than its scores do.
-        return self.rank and min(self.standings.open_ranks[self.position][0], self.rank)
+        return self._open_rank(min, self.standings.open_ranks)
 
     @property
     def rank_worst(self) -> int | None:
-        return self.rank and max(self.standings.open_ranks[self.position][1], self.rank)
+        return self._open_rank(max, self.standings.open_ranks)
+
+    @property
+    def rank_best_as_scored(self) -> int | None:
+        return self._open_rank(min, self.standings.open_ranks_as_scored)
+
+    @property
+    def rank_worst_as_scored(self) -> int | None:
+        return self._open_rank(max, self.standings.open_ranks_as_scored)
+
+    def _open_rank(self, end: Callable[..., int], ranges: RankRanges) -> int | None:
+        # With errors left out, a pair's common tasks may order it otherwise than its scores do.
+        return self.rank and end(*ranges[self.position], self.rank)
+
+    @property
+    def missing(self) -> int:
+        """Trials that its imported jobs planned, and lack."""
+        return int(self.standings.results.missing[:, self.position].sum())
 
     @property
     def trials(self) -> int:
@@ -147,18 +168,14 @@ class Row:
         return Sum(recorded, int(self.total(f"{name}_known")), int(self.total(f"{name}_unknown")))
 
     @property
-    def limits(self) -> str:
-        """Its overrides of timeouts and limits, if not every entry ran under the same."""
-        own = self.standings.results.limits[self.position]
-        if not (self.standings.results.limits_differ and any(own)):
-            return ""
-        return "; ".join(limits or "the tasks' own" for limits in sorted(own))
+    def distinction(self) -> str:
+        return self.standings.distinctions[self.entry.pk]
 
 
 class Standings:
     def __init__(self, results: Results, exclude_errors: bool, cluster: str, tasks: Sequence[int] | slice) -> None:
         self.results, self.exclude_errors, self.cluster = results, exclude_errors, cluster
-        self._tasks = tasks
+        self.tasks = tasks
         self._totals: dict[str, list[float]] = {}
         self._passed = self._grid("passed")
         self._judged = self._passed + self._grid("failed")
@@ -176,17 +193,23 @@ class Standings:
     @cached_property
     def datasets(self) -> list[str]:
         tasks = self.results.tasks
-        return dataset_names(
-            tasks[self._tasks] if isinstance(self._tasks, slice) else (tasks[at] for at in self._tasks)
-        )
+        return dataset_names(tasks[self.tasks] if isinstance(self.tasks, slice) else (tasks[at] for at in self.tasks))
+
+    @cached_property
+    def distinctions(self) -> dict[int, str]:
+        return differences.distinctions(self.results.entries)
 
     def _grid(self, column: str) -> Floats:
-        return self.results[column][:, self._tasks]
+        return self.results[column][:, self.tasks]
 
     def _ranked_rows(self) -> list[Row]:
         """Best first, then the partial ones, then those without a score. Equal scores share a rank."""
         tried = np.count_nonzero(self._finished, axis=1).tolist()
-        rows = [Row(self, at, tried[at]) for at, planned in enumerate(self.totals("planned")) if planned]
+        # Whatever else an unfinished import lacks, it takes nothing from a single task that it has.
+        one_task = self.task_count == 1 and bool(self.results.scope.tasks or len(self.results.tasks) > 1)
+        done = self._finished > 0 if one_task else self.results.done[:, self.tasks]
+        whole = done.all(axis=1).tolist()
+        rows = [Row(self, at, tried[at], not whole[at]) for at, planned in enumerate(self.totals("planned")) if planned]
         scores = np.round(np.nan_to_num(self.value, nan=-1), 9).tolist()
         names = self.results.entry_names
         rows.sort(key=lambda row: (scores[row.position] < 0, row.partial, -scores[row.position], names[row.position]))
@@ -231,12 +254,50 @@ class Standings:
         return self._curves
 
     @cached_property
-    def open_ranks(self) -> dict[int, tuple[int, int]]:
-        """The best and the worst rank that the paired tests allow each ranked entry."""
-        positions = [row.position for row in self.ranked]
-        wins = paired.clear_wins(paired.all_pairs(self._rates[positions]))
-        best, worst = (1 + wins.sum(axis=0)).tolist(), (len(positions) - wins.sum(axis=1)).tolist()
-        return dict(zip(positions, zip(best, worst, strict=True), strict=True))
+    def field(self) -> list[Row]:
+        """The rows that are tested against each other: the contestants, and any whose every trial is an error."""
+        return [row for row in self.rows if not row.partial] if self.ranked else self.contestants
+
+    @cached_property
+    def _pairs(self) -> paired.Pairs:
+        return paired.all_pairs(self._rates[[row.position for row in self.field]])
+
+    @cached_property
+    def _weakest_pairs(self) -> paired.Pairs:
+        prospects = self.results.prospects[:, self.tasks][[row.position for row in self.field]]
+        return undecided.weakest_pairs(prospects) if prospects.undecided.any() else self._pairs
+
+    @cached_property
+    def _wins_as_scored(self) -> Flags:
+        return paired.clear_wins(self._pairs)
+
+    @cached_property
+    def _wins(self) -> Flags:
+        return self._wins_as_scored & paired.clear_wins(self._weakest_pairs)
+
+    @cached_property
+    def open_ranks(self) -> RankRanges:
+        """The ranks that the paired tests allow, however the trials without a verdict turn out."""
+        return self._ranges(self._wins)
+
+    @cached_property
+    def open_ranks_as_scored(self) -> RankRanges:
+        return self._ranges(self._wins_as_scored)
+
+    def _ranges(self, wins: Flags) -> RankRanges:
+        best, worst = (1 + wins.sum(axis=0)).tolist(), (len(wins) - wins.sum(axis=1)).tolist()
+        return {row.position: ends for row, ends in zip(self.field, zip(best, worst, strict=True), strict=True)}
+
+    @property
+    def closest_rival(self) -> Row | None:
+        """The entry that the first is least clearly ahead of. Among equals, the one that scores highest."""
+
+        def distance(at: int) -> tuple[bool, bool, bool, float, float]:
+            as_scored, weakest = self._pairs.between(0, at), self._weakest_pairs.between(0, at)
+            score, doubt = round(self.field[at].value or 0, 9), np.nan_to_num(as_scored.p_value, nan=1)
+            return as_scored.leads, as_scored.leads and weakest.leads, bool(self._wins[0, at]), -score, -doubt
+
+        return self.field[min(range(1, len(self.field)), key=distance)] if len(self.field) > 1 else None
 
     @property
     def contestants(self) -> list[Row]:

@@ -10,9 +10,9 @@ from django.utils.safestring import SafeString
 
 from leaderboards import cells, wording
 from leaderboards.glossary import explanations
-from leaderboards.links import Links
+from leaderboards.links import ERRORS, Links
 from leaderboards.standings import Row, Standings, Sum
-from trials.outcomes import JUDGED, SCORED, UNFINISHED, Outcome, Reason
+from trials.outcomes import JUDGED, UNFINISHED, Outcome, Reason
 from trials.pages import figures
 from trials.pages.base_tables import BaseTable
 
@@ -67,7 +67,7 @@ class StandingsTable(WideTable):
         self.standings, self.links = standings, links
         rows = standings.rows
         wanted = {
-            "could_be": len(standings.ranked) > 1,
+            "could_be": standings.ranked and len(standings.field) > 1,
             "all_of": k > 1,
             "could_reach": any(row.errors for row in rows),
             "server_errors": any(row.server_errors for row in rows),
@@ -94,7 +94,7 @@ class StandingsTable(WideTable):
         return value or figures.UNKNOWN
 
     def render_entry(self, value: Row) -> SafeString:
-        return cells.entry_name(value, self.standings.task_count, self._trials(value))
+        return cells.entry_name(value, self.links)
 
     def render_score(self, value: float | None, record: Record) -> SafeString:
         return cells.link(wording.percent(value), self._counted(record), "figure score")
@@ -103,6 +103,8 @@ class StandingsTable(WideTable):
         return cells.interval(value)
 
     def render_could_be(self, value: Row) -> str:
+        if as_scored := wording.rank_range_as_scored(value):
+            return format_html('{} <span class="as-scored">{}</span>', wording.rank_range(value), as_scored)
         return wording.rank_range(value)
 
     def render_any_of(self, value: float | None, record: Record) -> SafeString:
@@ -112,20 +114,20 @@ class StandingsTable(WideTable):
 
     def render_trials(self, value: int, record: Record) -> SafeString:
         row = record["entry"]
-        finished = cells.link(f"{value:,}", self._trials(row, outcome=SCORED))
+        finished = cells.link(f"{value:,}", self._trials(row, counted=1))
         if not row.unfinished:
             return finished
         left = cells.link(f"+{row.unfinished:,} to come", self._trials(row, outcome=UNFINISHED), "muted small")
         return format_html("{} {}", finished, left)
 
     def render_errors(self, value: int, record: Record) -> SafeString:
-        return cells.errors(value, self._trials(record["entry"], outcome=Outcome.ERROR))
+        return cells.errors(value, self._trials(record["entry"], **ERRORS))
 
     def render_could_reach(self, value: float | None, record: Record) -> SafeString:
         row = record["entry"]
         if not row.errors:
             return cells.link(figures.UNKNOWN, "", "muted")
-        address = self._trials(row, outcome=Outcome.ERROR)
+        address = self._trials(row, **ERRORS)
         sentence = f"Could reach {wording.percent(value)} after {figures.counted(row.errors, 're-run')}"
         return format_html('<span title="{}">{}</span>', sentence, cells.link(wording.percent(value), address))
 
@@ -158,12 +160,15 @@ class StandingsTable(WideTable):
         if not figure.known:
             return format_html('<span class="muted" title="Not recorded">{}</span>', figures.UNKNOWN)
         title = f"{total} over {figures.counted(figure.known, 'trial')}"
-        title += f"; {figure.unknown:,} recorded none" if figure.incomplete else ""
+        if figure.incomplete:
+            title = f"At least {total} in all: {figure.unknown:,} of the trials recorded none"
         shown = cells.link(mean, self._trials(record["entry"]))
         return format_html('<span title="{}" class="{}">{}</span>', title, "partly" * figure.incomplete, shown)
 
     def _counted(self, record: Record) -> str:
-        return self._trials(record["entry"], outcome=JUDGED if self.standings.exclude_errors else SCORED)
+        if self.standings.exclude_errors:
+            return self._trials(record["entry"], outcome=JUDGED)
+        return self._trials(record["entry"], counted=1)
 
     def _trials(self, row: Row, **filters: object) -> str:
         return self.links.trials(row.entry.pk, **filters) if self.links else ""

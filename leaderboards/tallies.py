@@ -19,30 +19,33 @@ from django.db.models import Aggregate, Count, Q, Sum
 from numpy.typing import NDArray
 
 from leaderboards.stats import Floats
-from trials.models import Job, Trial
-from trials.outcomes import JUDGED, RULES, SCORED, UNFINISHED, Outcome, Reason
+from trials.models import COST_UNKNOWN, COUNTED, UNJUDGED, Job, Trial
+from trials.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Reason
+from trials.second_chances import CANCELLED_ONCE, VOIDED_ONCE
 
 ERROR_REASONS = [reason for reason, rule in RULES.items() if rule.outcome == Outcome.ERROR]
 FAILURE_REASONS = [reason for reason in RULES if reason and reason not in ERROR_REASONS]
 
-_FINISHED = Q(outcome__in=SCORED)
 _AGGREGATES: dict[str, Aggregate] = {
     "planned": Count("id"),
     "passed": Count("id", filter=Q(outcome=Outcome.PASSED)),
     "failed": Count("id", filter=Q(outcome=Outcome.FAILED)),
-    "errors": Count("id", filter=Q(outcome=Outcome.ERROR)),
+    "errors": Count("id", filter=UNJUDGED),
+    "stopped": Count("id", filter=UNJUDGED & Q(outcome=Outcome.CANCELLED)),  # among the errors
+    "voided_once": Count("id", filter=VOIDED_ONCE),
+    "cancelled_once": Count("id", filter=CANCELLED_ONCE),
     "unfinished": Count("id", filter=Q(outcome__in=UNFINISHED)),
     "suspects": Count("id", filter=Q(outcome=Outcome.FAILED) & ~Q(suspect="")),
     "rewards": Sum("reward", filter=Q(outcome__in=JUDGED) & ~Q(reason=Reason.TAMPERING), default=0),
     "cost": Sum("cost_usd", default=0),
     "cost_known": Count("cost_usd"),
-    "cost_unknown": Count("id", filter=Q(cost_usd=None) & _FINISHED),
+    "cost_unknown": Count("id", filter=COST_UNKNOWN & COUNTED),
     "tokens_in": Sum("input_tokens", default=0),
     "tokens_out": Sum("output_tokens", default=0),
     "tokens_known": Count("id", filter=Q(input_tokens__isnull=False) | Q(output_tokens__isnull=False)),
-    "tokens_unknown": Count("id", filter=(Q(input_tokens=None) | Q(output_tokens=None)) & _FINISHED),
-    "time": Sum("seconds", filter=_FINISHED, default=0),
-    "time_known": Count("seconds", filter=_FINISHED),
+    "tokens_unknown": Count("id", filter=(Q(input_tokens=None) | Q(output_tokens=None)) & COUNTED),
+    "time": Sum("seconds", filter=COUNTED, default=0),
+    "time_known": Count("seconds", filter=COUNTED),
     **{str(reason): Count("id", filter=Q(reason=reason) & Q(outcome=Outcome.ERROR)) for reason in ERROR_REASONS},
     **{str(reason): Count("id", filter=Q(reason=reason) & Q(outcome=Outcome.FAILED)) for reason in FAILURE_REASONS},
 }

@@ -9,6 +9,7 @@ from leaderboards import wording
 from leaderboards.results import load
 from leaderboards.scope import Scope
 from leaderboards.standings import Board, Standings
+from leaderboards.verdicts import verdict
 from trials.models import Job
 
 _MAX_SUITES = 12
@@ -29,7 +30,7 @@ def print_standings(job: Job, console: Console) -> None:
             console.print(_table(standings, f"Suite {printable(standings.cluster)}"))
     if board.overall.rows:
         console.print(_table(board.overall, "All datasets" if board.results.spans_datasets else "Entry"))
-    console.print(Text(printable(wording.headline(board.overall))), soft_wrap=True)
+    console.print(Text(printable(str(verdict(board.overall)))), soft_wrap=True)
 
 
 def _table(standings: Standings, heading: str) -> Table:
@@ -52,7 +53,7 @@ def _table(standings: Standings, heading: str) -> Table:
         table.add_column(title, justify="right", no_wrap=True)
     for row, *cells in zip(rows, *shown.values(), strict=True):
         name = Text(printable(str(row.entry)))
-        for mark in wording.marks(row, standings.task_count):
+        for mark in wording.marks(row):
             name.append(f"\n{printable(mark)}", style="dim")
         table.add_row(name, *cells)
     return table

@@ -6,7 +6,7 @@ depends only on the sum of the tasks' gaps and the sum of their squares, and gro
 here follow the edge of the region in which those two sums can lie.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -27,6 +27,11 @@ class Prospects:
     passed: Floats
     undecided: Floats  # could still pass or fail
     trials: Floats  # judged and undecided
+
+    @classmethod
+    def pair(cls, first: "Prospects", second: "Prospects") -> "Prospects":
+        """From one row of counts for each entry, over the same tasks."""
+        return cls(*(np.stack([getattr(first, count.name), getattr(second, count.name)]) for count in fields(cls)))
 
     def __getitem__(self, at: Any) -> "Prospects":
         return Prospects(self.passed[at], self.undecided[at], self.trials[at])

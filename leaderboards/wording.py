@@ -1,12 +1,15 @@
 """Figures as text, and the sentences that say what they mean."""
 
 import math
+from collections.abc import Sequence
 
 from leaderboards.paired import Difference
+from leaderboards.results import Results
 from leaderboards.standings import Row, Standings, Sum
 from trials.pages.figures import UNKNOWN, counted, money
 
 _HALF_UP = 1e-7  # 41.25% is published as 41.3%, which Python would round to even
+MAY_NOT_HOLD = "that depends on trials that have no verdict"
 
 
 def percent(fraction: float | None) -> str:
@@ -34,19 +37,55 @@ def interval(row: Row) -> str:
 
 
 def rank_range(row: Row) -> str:
-    if row.rank is None:
+    return _span(row.rank_best, row.rank_worst)
+
+
+def rank_range_as_scored(row: Row) -> str:
+    """Empty unless trials without a verdict widen the range."""
+    span = _span(row.rank_best_as_scored, row.rank_worst_as_scored)
+    return "" if span == rank_range(row) else f"{span} as scored"
+
+
+def _span(best: int | None, worst: int | None) -> str:
+    if best is None:
         return UNKNOWN
-    return str(row.rank) if row.rank_best == row.rank_worst else f"{row.rank_best}–{row.rank_worst}"
+    return str(best) if best == worst else f"{best}–{worst}"
 
 
 def total_cost(cost: Sum) -> str:
     return f"≥ {money(cost.total)}" if cost.incomplete else money(cost.total)
 
 
-def marks(row: Row, task_count: int) -> list[str]:
+def partial_mark(row: Row) -> str:
+    if not row.partial:
+        return ""
+    if row.tasks < row.standings.task_count:
+        return f"partial: {row.tasks:,} of {counted(row.standings.task_count, 'task')}"
+    return f"partial: {counted(row.missing, 'planned trial')} missing"
+
+
+def set_aside(row: Row) -> dict[str, str]:
+    """How many of its trials a person voided or cancelled, by the name of the filter that finds them."""
+    return {name: f"{getattr(row, name):,} {name}" for name in ("voided", "cancelled") if getattr(row, name)}
+
+
+def marks(row: Row) -> list[str]:
     """What a reader must know before taking the row's score as comparable."""
-    notes = [f"partial: {row.tasks:,} of {counted(task_count, 'task')}"] if row.partial else []
-    return [*notes, f"other limits: {row.limits}"] if row.limits else notes
+    return list(filter(None, [row.distinction, partial_mark(row), *set_aside(row).values()]))
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return listed([*names[:most], f"{len(names) - most:,} more"] if len(names) > most + 1 else names)
+
+
+def listed(parts: Sequence[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def left_out_note(results: Results) -> str:
+    if not (names := [task.name for task in results.left_out]):
+        return ""
+    return f"Left out, because few of the results have {'it' if len(names) == 1 else 'them'}: {some(names)}."
 
 
 def gap(difference: Difference) -> str:
@@ -56,41 +95,6 @@ def gap(difference: Difference) -> str:
 
 def these_tasks(number: int) -> str:
     return "this one task" if number == 1 else f"these {number:,} tasks"
-
-
-def comparison(first: str, second: str, difference: Difference) -> str:
-    if not difference.tasks:
-        return f"{first} and {second} have no scored task in common."
-    tasks = these_tasks(difference.tasks)
-    if not difference.significant:
-        return f"{first} and {second} are too close to call on {tasks} ({gap(difference)})."
-    return f"{first} is {'ahead of' if difference.mean > 0 else 'behind'} {second} on {tasks} ({gap(difference)})."
-
-
-def headline(standings: Standings) -> str:
-    """Who is ahead, and whether that is real."""
-    scored = standings.contestants
-    if not scored:
-        return "No trial has a verdict yet."
-    so_far = " so far" if any(row.unfinished for row in standings.rows) else ""
-    leader = scored[0]
-    if len(scored) == 1:
-        scores = f"{leader.entry} scores {percent(leader.value)}{so_far} (95% interval {interval(leader)})"
-        alone = len(standings.rows) > 1 and leader.rank
-        return f"{scores}, and is the only entry with a score on every task." if alone else f"{scores}."
-    second = scored[1]
-    difference = standings.difference(leader, second)
-    if not difference.tasks:
-        return comparison(str(leader.entry), str(second.entry), difference)
-    tasks = these_tasks(difference.tasks)
-    if percent(leader.value) == percent(second.value):
-        return f"{leader.entry} and {second.entry} are level at {percent(leader.value)}{so_far} on {tasks}."
-    leads = f"{leader.entry} leads with {percent(leader.value)}{so_far}"
-    if not difference.significant or difference.mean < 0:
-        return f"{leads}, but against {second.entry} it is too close to call on {tasks} ({gap(difference)})."
-    if leader.rank and leader.rank_worst != 1:
-        return f"{leads}, ahead of {second.entry} ({gap(difference)}), but among this many entries first place is open."
-    return f"{leads}, and its lead over {second.entry} is real on {tasks} ({gap(difference)})."
 
 
 def compact(number: float | None) -> str:

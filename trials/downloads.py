@@ -1,27 +1,36 @@
 """Downloads that stream, and CSV whose cells cannot become formulas."""
 
 import codecs
+import csv
 import io
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 
 from asgiref.sync import sync_to_async
-from defusedcsv import csv
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 _CHUNK_CHARS = 64 << 10
+# A spreadsheet runs text that starts like this, unless it is just a negative number.
+_FORMULA = re.compile(r"(?!-[0-9,.]+\Z)[=+\-@|%\t\r\n]")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds")
+    if value is None or isinstance(value, int | float):
+        return value
+    return f"'{value}" if _FORMULA.match(str(value)) else value
 
 
 def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     text = io.StringIO()
     writer = csv.writer(text)
     for row in chain([header], rows):
-        writer.writerow(
-            [cell.isoformat(timespec="milliseconds") if isinstance(cell, datetime) else cell for cell in row]
-        )
+        writer.writerow(map(_cell, row))
         if text.tell() >= _CHUNK_CHARS:
             yield text.getvalue()
             text.seek(0)

@@ -3,15 +3,16 @@
 import shlex
 import textwrap
 
-from django.db.models import Count, Min
+from django.db.models import Count, Min, Q
 from rich.console import Console
 
 from evalsite.management.base import Exit
 from leaderboards.gating import gate
 from leaderboards.terminal import print_standings
-from trials.models import Attempt, Job
+from trials.models import UNJUDGED, Attempt, Job
 from trials.names import printable
 from trials.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Reason
+from trials.pages import figures
 from trials.waiting import waits
 
 _EVIDENCE_LINES = 3
@@ -30,14 +31,15 @@ def report(job: Job, min_score: float | None) -> int:
 
 def describe(job: Job, console: Console) -> None:
     print_standings(job, console)
-    for line in (*_errors(job), *_left(job)):
+    cost = [f"Cost: {figures.job_cost(job)}"] if job.cost_usd else []
+    for line in (*cost, *_errors(job), *_left(job)):
         console.print(printable(line), soft_wrap=True)
 
 
 def exit_code(job: Job) -> int:
     """Of a job that is no gate."""
-    undecided = job.trials.filter(outcome__in=[Outcome.ERROR, *UNFINISHED]).exists()
-    if undecided or job.cancelled_at or not job.trials.filter(outcome__in=JUDGED).exists():
+    undecided = job.trials.filter(UNJUDGED | Q(outcome__in=UNFINISHED)).exists()
+    if undecided or job.cancelled_at or job.missing_trials or not job.trials.filter(outcome__in=JUDGED).exists():
         return Exit.CANNOT_JUDGE
     return Exit.DONE
 
@@ -46,7 +48,9 @@ def _errors(job: Job) -> list[str]:
     errors = job.trials.filter(outcome=Outcome.ERROR)
     lines = []
     for reason, count, example in errors.order_by("reason").values_list("reason").annotate(Count("pk"), Min("pk")):
-        rule, attempt = RULES[Reason(reason)], Attempt.objects.filter(trial=example).latest("number")
+        # A re-run that was cancelled leaves the error, so the latest attempt may not be the one that shows it.
+        attempt = Attempt.objects.filter(trial=example).exclude(outcome=Outcome.CANCELLED).latest("number")
+        rule = RULES[Reason(reason)]
         lines.append(f"\n{count} could not be judged. {rule.title} ({reason}). {rule.advice}")
         lines.append(_indented(f"In {attempt.trial.task}:", attempt.evidence))
     if lines:
@@ -60,8 +64,11 @@ def _left(job: Job) -> list[str]:
     resume = f"Go on with: evalsite resume {shlex.quote(job.name)}"
     if job.cancelled_at:
         return [f"The job was cancelled. {resume}"]
+    if job.missing_trials:
+        return [f"The imported files lack {figures.counted(job.missing_trials, 'planned trial')}."]
     if job.finished_at:
-        return []
+        cancelled = job.trials.filter(outcome=Outcome.CANCELLED).count()
+        return [f"{cancelled} cancelled. {resume} --cancelled"] if cancelled and not job.imported_as else []
     lines = [f"\n{wait.count} waiting. {wait.message}" for wait in waits(job)]
     for lane in job.lanes.exclude(evidence=""):
         lines.append(_indented(f"{lane.entry}: {lane.paused_because}", lane.evidence))

@@ -23,8 +23,8 @@ def _members(trial: Trial) -> Iterator[Member]:
         {
             **names,
             "digest": task.digest,
-            **_fields(trial.entry, "agent", "model", "options"),
-            **_fields(trial, "repeat", *_VERDICT, *_USAGE),
+            **_fields(trial.own_entry, "agent", "model", "options", "variables", "overrides", "pins"),
+            **_fields(trial, "repeat", "agent_started", *_VERDICT, *_USAGE),
             "imported_as": trial.job.imported_as,
             "attempts": [_fields(attempt, "number", *_VERDICT, "evidence") for attempt in attempts],
         },

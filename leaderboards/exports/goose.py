@@ -10,8 +10,8 @@ from typing import Any
 from django.db.models import F, QuerySet
 
 from leaderboards.exports.sheets import Sheet, pages, tidy
-from trials.models import Attempt, Entry, Step, Task, Trial
-from trials.outcomes import SCORED, Outcome, Phase, Reason
+from trials.models import COUNTED, Attempt, Entry, Step, Task, Trial
+from trials.outcomes import JUDGED, Outcome, Phase, Reason
 from trials.records import PhaseTime, add_known, seconds_between
 
 LAYOUTS = ("leaderboard", "all_metrics", "aggregate_metrics")
@@ -50,7 +50,7 @@ class _Eval:
 
     def add(self, run: _Run, exclude_errors: bool, pass_rule: str) -> None:
         self.name = run.eval_name
-        judged = run.outcome != Outcome.ERROR
+        judged = run.outcome in JUDGED
         numbers = {name: float(value) for name, value in run.metrics if isinstance(value, int | float)}
         if "prompt_execution_time_seconds" in numbers:
             numbers["prompt_execution_time"] = numbers["prompt_execution_time_seconds"]
@@ -142,7 +142,7 @@ def _model(entry: Entry) -> tuple[str, str]:
 
 def _runs(trials: QuerySet[Trial]) -> Iterator[_Run]:
     fields = "entry", "task", "outcome", "reason", "reward", "input_tokens", "output_tokens"
-    for page in pages(trials.filter(outcome__in=SCORED), *fields):
+    for page in pages(trials.filter(COUNTED), *fields):
         latest = Attempt.objects.filter(trial__in=[row[0] for row in page], number=F("trial__attempt_count"))
         recorded = {trial: rest for trial, *rest in latest.values_list("trial", "config__goose", "phases")}
         tool_calls: Counter[int] = Counter()
@@ -159,10 +159,10 @@ def _runs(trials: QuerySet[Trial]) -> Iterator[_Run]:
                 "prompt_execution_time": _agent_seconds(phases),
                 "total_tokens": add_known(tokens_in, tokens_out),
                 "prompt_error": reason if reason in (Reason.SERVER_ERROR, Reason.PROVIDER_REFUSED) else None,
-                "passed": None if outcome == Outcome.ERROR else outcome == Outcome.PASSED,
+                "passed": outcome == Outcome.PASSED if outcome in JUDGED else None,
             }
             known = [(name, value) for name, value in metrics.items() if value is not None]
-            yield _Run(entry, task, outcome, reason, reward, "", known, int(outcome == Outcome.ERROR))
+            yield _Run(entry, task, outcome, reason, reward, "", known, int(outcome not in JUDGED))
 
 
 def _agent_seconds(phases: list[PhaseTime]) -> float | None:

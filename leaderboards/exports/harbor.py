@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from django.db.models import F
+from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
 from leaderboards.exports import harbor_trial
@@ -14,6 +14,7 @@ from leaderboards.exports.harbor_trial import Document
 from leaderboards.exports.packing import Member, Tree, folder_name, json_member, under
 from leaderboards.exports.sheets import pages
 from trials.formats.results.found import entry_options, key_of
+from trials.formats.results.harbor_setup import entry_variables
 from trials.importing import own_keys
 from trials.models import Attempt, Entry, Job, Task
 from trials.outcomes import JUDGED, UNFINISHED, Outcome
@@ -67,7 +68,10 @@ class _Writer:
         yield json_member("result.json", self._summary())
 
     def _attempts(self) -> Iterator[Attempt]:
-        latest = Attempt.objects.filter(number=F("trial__attempt_count")).exclude(trial__outcome__in=UNFINISHED)
+        # A re-run that was cancelled leaves the trial with the error of an earlier attempt.
+        cancelled_rerun = Q(outcome=Outcome.CANCELLED, trial__outcome=Outcome.ERROR)
+        own = Attempt.objects.filter(trial=OuterRef("trial")).exclude(cancelled_rerun).order_by("-number")
+        latest = Attempt.objects.filter(pk=Subquery(own.values("pk")[:1])).exclude(trial__outcome__in=UNFINISHED)
         latest = latest.select_related("trial").prefetch_related("verifier_results")
         for page in pages(self._job.trials.all(), size=_ATTEMPTS_AT_ONCE):
             for attempt in latest.filter(trial__in=[pk for (pk,) in page]):
@@ -75,25 +79,15 @@ class _Writer:
                 yield attempt
 
     def _config(self) -> Document:
+        first, *others = [entry.overrides for entry in self._entries.values()] or [{}]
+        shared = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
         return {
             "job_name": self._job.name,
             "n_attempts": self._job.repeats,
             "n_concurrent_trials": self._job.concurrency,
-            **self._limits(),
+            **_limits(shared),
             "agents": [self._agent(entry) for entry in self._entries.values()],
             "datasets": [{"path": name} for name in sorted({task.dataset.name for task in self._tasks.values()})],
-        }
-
-    def _limits(self) -> Document:
-        given, cpus = self._job.overrides, self._job.overrides.get("cpus")
-        return {
-            "timeout_multiplier": given.get("timeout_multiplier", 1),
-            "verifier": {"override_timeout_sec": given.get("verifier_timeout_sec")},
-            "environment": {
-                "type": "docker",
-                "override_cpus": cpus if cpus and cpus == int(cpus) else None,  # Harbor takes no fraction
-                "override_memory_mb": int(given["memory_mb"]) if "memory_mb" in given else None,
-            },
         }
 
     def _agent(self, entry: Entry) -> Document:
@@ -101,7 +95,7 @@ class _Writer:
             "name": self._names[entry.pk][1],
             "model_name": entry.model or None,
             "kwargs": entry.options,
-            "override_timeout_sec": self._job.overrides.get("agent_timeout_sec"),
+            "override_timeout_sec": entry.overrides.get("agent_timeout_sec"),
         }
 
     def _result(self, attempt: Attempt) -> Document:
@@ -117,13 +111,13 @@ class _Writer:
             "trial_uri": name,
             "task_id": place,
             "source": task.dataset.name,
-            "task_checksum": task.digest,
+            "task_checksum": task.checksum or task.digest,
             "config": {
                 "task": place | {"source": task.dataset.name},
                 "trial_name": name,
                 "job_id": self._id,
                 "agent": self._agent(entry),
-                **self._limits(),
+                **_limits(entry.overrides),
             },
             "agent_info": {
                 "name": self._names[entry.pk][0],
@@ -139,7 +133,9 @@ class _Writer:
                 "phase": attempt.phase or None,
                 "evidence": attempt.evidence,
                 "suspect": attempt.suspect,
-                "overrides": self._job.overrides,
+                "agent_started": trial.agent_started,
+                "overrides": entry.overrides,
+                "variables": entry.variables,
             },
         }
 
@@ -157,7 +153,7 @@ class _Writer:
 
     def _summary(self) -> Document:
         job, evals = self._job, {name: counted.stats() for name, counted in self._evals.items()}
-        waiting = job.trials.filter(outcome__in=UNFINISHED).count()
+        waiting = job.trials.filter(outcome__in=UNFINISHED).count() + job.missing_trials
         return {
             "id": self._id,
             "started_at": job.created_at,
@@ -179,10 +175,24 @@ class _Writer:
         }
 
 
+def _limits(overrides: dict[str, float]) -> Document:
+    cpus = overrides.get("cpus")
+    return {
+        "timeout_multiplier": overrides.get("timeout_multiplier", 1),
+        "verifier": {"override_timeout_sec": overrides.get("verifier_timeout_sec")},
+        "environment": {
+            "type": "docker",
+            "override_cpus": cpus if cpus and cpus == int(cpus) else None,  # Harbor takes no fraction
+            "override_memory_mb": int(overrides["memory_mb"]) if "memory_mb" in overrides else None,
+        },
+    }
+
+
 def _distinct_names(entries: list[Entry]) -> dict[int, tuple[str, str]]:
     """Each entry's agent as Harbor shows it and as an import reads it, numbered where two would be pooled.
 
-    Harbor tells entries apart by agent and model alone. An import also goes by options, but not by addresses in them.
+    Harbor tells entries apart by agent and model alone. An import also goes by limits, options and variables, but not
+    by addresses in them.
     """
     shown: Counter[str] = Counter()
     read: Counter[str] = Counter()
@@ -194,7 +204,17 @@ def _distinct_names(entries: list[Entry]) -> dict[int, tuple[str, str]]:
     return {
         entry.pk: (
             name(entry, shown, key_of(entry.agent, entry.model)),
-            name(entry, read, key_of(entry.agent, entry.model, entry_options(entry.options))),
+            name(
+                entry,
+                read,
+                key_of(
+                    entry.agent,
+                    entry.model,
+                    entry_options(entry.options),
+                    entry_variables(entry.variables),
+                    entry.overrides,
+                ),
+            ),
         )
         for entry in entries
     }

@@ -3,14 +3,18 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from django.db.models import Exists, Max, Min, OuterRef, QuerySet
 
+from leaderboards.differences import limits
 from leaderboards.standings import Board, Row
 from trials.models import Attempt, Entry, Task, Trial
 
 _PAGE = 2000
+_ENTRY_COLUMNS = ("entry", "options", "entry_id", "limits", "variables", "pins")
+PRIVATE_COLUMNS = ("options", "variables", "pins")
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,10 @@ class Sheet:
 
 def tasks(chosen: QuerySet[Task]) -> Sheet:
     rows = chosen.order_by("dataset__name", "name", "pk").values_list(
-        "dataset__name", "name", "digest", "category", "difficulty", "tags", "suite", "refusal"
+        "dataset__name", "name", "digest", "category", "difficulty", "tags", "suite", "refusal", "checksum"
     )
     return Sheet(
-        ["dataset", "task", "digest", "category", "difficulty", "tags", "suite", "refusal"],
+        ["dataset", "task", "digest", "category", "difficulty", "tags", "suite", "refusal", "checksum"],
         ([*row[:5], ", ".join(row[5]), *row[6:]] for row in list(rows)),
     )
 
@@ -44,14 +48,17 @@ _TRIAL_COLUMNS = {
 
 
 def trials(chosen: QuerySet[Trial]) -> Sheet:
-    def rows() -> Iterator[Sequence[Any]]:
-        entries: dict[int, list[str]] = {}
-        for page in pages(chosen, *_TRIAL_COLUMNS.values(), "entry"):
-            unseen = Entry.objects.filter(pk__in={row[-1] for row in page} - entries.keys())
-            entries |= {entry.pk: _identity(entry) for entry in unseen}
-            yield from ([*row[1:-1], *entries[row[-1]]] for row in page)
+    rows = (row[1:] for page in pages(chosen, *_TRIAL_COLUMNS.values(), "agent_started", "entry") for row in page)
+    return Sheet(
+        [*_TRIAL_COLUMNS, *_ENTRY_COLUMNS, "agent_started"],
+        ([*row[:-2], *entry, row[-2]] for row, entry in _with_entries(rows)),
+    )
 
-    return Sheet([*_TRIAL_COLUMNS, "entry", "options"], rows())
+
+def _with_entries(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[Sequence[Any], list[Any]]]:
+    """Each row, which ends in an entry's id, with that entry's columns."""
+    described = cache(lambda pk: list(_describe(Entry.objects.get(pk=pk)).values()))
+    return ((row, described(row[-1])) for row in rows)
 
 
 _ATTEMPT_COLUMNS = {
@@ -69,9 +76,10 @@ _ATTEMPT_COLUMNS = {
 def attempts(chosen: QuerySet[Trial]) -> Sheet:
     def rows() -> Iterator[Sequence[Any]]:
         for page in pages(chosen):
-            yield from Attempt.objects.filter(trial__in=[pk for (pk,) in page]).values_list(*_ATTEMPT_COLUMNS.values())
+            own = Attempt.objects.filter(trial__in=[pk for (pk,) in page])
+            yield from own.values_list(*_ATTEMPT_COLUMNS.values(), "trial__entry")
 
-    return Sheet(list(_ATTEMPT_COLUMNS), rows())
+    return Sheet([*_ATTEMPT_COLUMNS, *_ENTRY_COLUMNS], ([*row[:-1], *entry] for row, entry in _with_entries(rows())))
 
 
 def pages(chosen: QuerySet[Trial], *fields: str, size: int = _PAGE) -> Iterator[list[tuple[Any, ...]]]:
@@ -89,42 +97,50 @@ def leaderboard(boards: Sequence[Board], by: str = "") -> Sheet:
     """Each board is ranked by itself, and so is each cluster."""
     ks = range(1, max((board.repeats for board in boards), default=1) + 1)
     header = [
-        *("rank", "agent", "model", "cluster", "tasks", "trials", "errors", *_FIGURES),
+        *("rank", "agent", "model", "cluster", "tasks", "trials", "errors", "score", "score_judged", "score_max"),
         *(name for k in ks for name in (f"pass@{k}", f"pass^{k}")),
         *("se_tasks", "se_rerun", "ci_low", "ci_high", "mean_reward", "cost_usd"),
         *("dataset", "entry", "options", "rank_best", "rank_worst", "partial", "limits", "passed", "failed"),
         *("unfinished", "suspects", "server_error_rate", "input_tokens", "output_tokens", "mean_seconds"),
-        *("trials_without_cost", "trials_without_tokens"),
+        *("trials_without_cost", "trials_without_tokens", "cost_is_lower_bound", "voided", "cancelled", "missing"),
+        *("errors_as", "ranked_score", "rank_best_as_scored", "rank_worst_as_scored", "entry_id", "variables", "pins"),
     ]
 
     def rows() -> Iterator[Sequence[Any]]:
         for board in boards:
             for standings in board.by(by) if by else [board.overall]:
-                yield from (tidy(_leaderboard_row(row, ks)) for row in standings.rows)
+                yield from (tidy(map(_cells(row, ks).__getitem__, header)) for row in standings.rows)
 
     return Sheet(header, rows())
 
 
-_FIGURES = ("score", "score_judged", "score_max")
+# The columns that are a row's attribute of the same name.
+_ROW_ATTRIBUTES = (
+    *("rank", "rank_best", "rank_worst", "rank_best_as_scored", "rank_worst_as_scored", "partial", "tasks", "trials"),
+    *("passed", "failed", "errors", "unfinished", "suspects", "voided", "cancelled", "missing", "server_error_rate"),
+    *("score", "score_judged", "score_max", "se_tasks", "se_rerun", "ci_low", "ci_high", "mean_reward"),
+    *("input_tokens", "output_tokens"),
+)
 
 
-def _leaderboard_row(row: Row, ks: range) -> list[Any]:
-    return [
-        *(row.rank, row.entry.agent, row.entry.model, row.standings.cluster, row.tasks, row.trials, row.errors),
-        *(getattr(row, figure) for figure in _FIGURES),
-        *(figure for k in ks for figure in (row.pass_at(k), row.pass_all(k))),
-        *(row.se_tasks, row.se_rerun, row.ci_low, row.ci_high, row.mean_reward, row.cost.total),
-        *(
-            ", ".join(row.standings.datasets),
-            *_identity(row.entry),
-            row.rank_best,
-            row.rank_worst,
-            row.partial,
-            row.limits,
-        ),
-        *(row.passed, row.failed, row.unfinished, row.suspects, row.server_error_rate),
-        *(row.input_tokens, row.output_tokens, row.seconds.per_trial, row.cost.unknown, row.tokens.unknown),
-    ]
+def _cells(row: Row, ks: range) -> dict[str, Any]:
+    return {
+        **{name: getattr(row, name) for name in _ROW_ATTRIBUTES},
+        **{f"pass@{k}": row.pass_at(k) for k in ks},
+        **{f"pass^{k}": row.pass_all(k) for k in ks},
+        **_describe(row.entry),
+        "agent": row.entry.agent,
+        "model": row.entry.model,
+        "cluster": row.standings.cluster,
+        "dataset": ", ".join(row.standings.datasets),
+        "errors_as": "exclude" if row.standings.exclude_errors else "fail",
+        "ranked_score": row.value,
+        "cost_usd": row.cost.total,
+        "cost_is_lower_bound": row.cost.incomplete,
+        "mean_seconds": row.seconds.per_trial,
+        "trials_without_cost": row.cost.unknown,
+        "trials_without_tokens": row.tokens.unknown,
+    }
 
 
 def tidy(cells: Iterable[Any]) -> list[Any]:
@@ -132,5 +148,9 @@ def tidy(cells: Iterable[Any]) -> list[Any]:
     return [round(cell, 12) if isinstance(cell, float) else cell for cell in cells]
 
 
-def _identity(entry: Entry) -> list[str]:
-    return [str(entry), json.dumps(entry.options, sort_keys=True, ensure_ascii=False) if entry.options else ""]
+def _describe(entry: Entry) -> dict[str, Any]:
+    options, variables, pins = (
+        json.dumps(values, sort_keys=True, ensure_ascii=False) if values else ""
+        for values in (entry.options, entry.variables, entry.pins)
+    )
+    return dict(zip(_ENTRY_COLUMNS, (str(entry), options, entry.pk, limits(entry), variables, pins), strict=True))

@@ -8,23 +8,32 @@ from django.utils.safestring import SafeString
 
 from leaderboards import cells, wording
 from leaderboards.comparing import Side
-from leaderboards.links import Links
+from leaderboards.links import ERRORS, Links
 from leaderboards.results import load
 from leaderboards.scope import Scope
 from leaderboards.standings import Board, Row
+from leaderboards.verdicts import verdict
 from trials.models import Job
 
 _CLOSING_FIGURES = re.compile(r" (\([^()]*95% interval[^()]*\)\.)$")
 
 register = template.Library()
-for _filter in (wording.percent, wording.points, wording.total_cost, wording.gap, wording.marks, cells.interval):
+for _filter in (
+    wording.percent,
+    wording.points,
+    wording.total_cost,
+    wording.gap,
+    wording.partial_mark,
+    wording.set_aside,
+    cells.interval,
+):
     register.filter(_filter)
 
 
 @register.filter
 def naming(sentence: str, named: Sequence[Row | Side]) -> str:
-    """The sentence with the names of the first two in bold, and its closing figures set apart."""
-    names = sorted((str(one.entry) for one in named[:2]), key=len, reverse=True)
+    """The sentence with the entries' names in bold, and its closing figures set apart."""
+    names = sorted((str(one.entry) for one in named), key=len, reverse=True)
     if not names:
         return sentence
     figures = SafeString()
@@ -46,8 +55,8 @@ def job_standings(job: Job) -> dict[str, Any]:
     standings = Board(load(links.scope)).overall
     return {
         "standings": standings,
-        "rows": [(row, links.trials(row.entry.pk)) for row in standings.rows],
-        "headline": wording.headline(standings),
+        "rows": [(row, links.trials(row.entry.pk), links.trials(row.entry.pk, **ERRORS)) for row in standings.rows],
+        "verdict": verdict(standings),
         "unfinished": any(row.unfinished for row in standings.rows),
         "priced": any(row.cost.known for row in standings.rows),
         "leaderboard_address": links.page("leaderboard"),

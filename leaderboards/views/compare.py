@@ -6,8 +6,9 @@ from django.template.response import TemplateResponse
 
 from leaderboards import cells
 from leaderboards.comparing import Comparison, Side
+from leaderboards.differences import differing
 from leaderboards.forms import Query
-from leaderboards.links import Links
+from leaderboards.links import ERRORS, Links
 from leaderboards.pair_tables import PairTable, SharedTable
 from leaderboards.results import load
 from leaderboards.scope import LABELS, Scope
@@ -45,6 +46,7 @@ def compare(request: HttpRequest) -> HttpResponseBase:
     context: dict[str, Any] = {
         "scope": scope,
         "leaderboard_address": links.page("leaderboard"),
+        "notices": query.notices + _replacements(query, entries),
         "selects": [*selects, errors_select(query.exclude_errors)],
         "carried": carried(request, ["dataset", "version", "job", "agent", "model", "entry", "task", *LABELS]),
     }
@@ -78,6 +80,14 @@ def _entries(query: Query, offered: list[list[Entry]], apart: bool) -> list[Entr
     return [a, next((entry for entry in preferred if entry in second), None)]
 
 
+def _replacements(query: Query, shown: list[Entry | None]) -> list[str]:
+    return [
+        f"{asked} has no trials here, so {name.upper()} is {entry} instead."
+        for name, entry in zip("ab", shown, strict=True)
+        if (asked := query.given[name]) and entry and entry != asked
+    ]
+
+
 def _tables(comparison: Comparison, links: Links, sides: dict[str, object]) -> dict[str, PairTable]:
     differing = [pair for pair in comparison.pairs if pair.gap]
     groups = {
@@ -98,7 +108,8 @@ def _figures(comparison: Comparison, exclude_errors: bool) -> dict[str, Any]:
             "side": side,
             "score": score,
             "errors": errors,
-            "address": Links(side.results.scope).trials(side.entry.pk),
+            "address": Links.of(side.results).trials(side.entry.pk),
+            "errors_address": Links.of(side.results).trials(side.entry.pk, **ERRORS),
         }
         for name, side, score, errors in zip(
             "AB", (comparison.a, comparison.b), comparison.scores, comparison.errors, strict=True
@@ -107,8 +118,18 @@ def _figures(comparison: Comparison, exclude_errors: bool) -> dict[str, Any]:
     return {
         "comparison": comparison,
         "sides": sides,
+        "undecided_address": _undecided_address(comparison),
+        "differences": differing([comparison.a.entry, comparison.b.entry]),
         "named": [comparison.a, comparison.b],
         "bar": cells.range_bar(*(0.5 + share / reach / 2 for share in (low, gap.mean, high))) if gap.tasks else "",
         "alike": sum(not pair.gap for pair in comparison.pairs),
         "exclude_errors": exclude_errors,
     }
+
+
+def _undecided_address(comparison: Comparison) -> str:
+    a, b = comparison.a, comparison.b
+    links = Links.of(a.results)
+    if a.job != b.job:
+        links = Links(replace(a.results.scope, jobs=[*a.results.jobs, *b.results.jobs], version=None))
+    return links.undecided([a.entry, b.entry])

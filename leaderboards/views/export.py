@@ -8,12 +8,12 @@ from django.shortcuts import get_object_or_404
 from leaderboards.exports import evidence, harbor, packing, sheets
 from leaderboards.exports.formats import KINDS, Choices, write_leaderboard, write_sheet
 from leaderboards.forms import Query
-from leaderboards.results import tasks_in
+from leaderboards.results import listed_tasks
 from leaderboards.scope import Scope
 from leaderboards.views.common import explains_bad_input
 from trials.downloads import download
 from trials.errors import InputError
-from trials.models import Job, Task, Trial
+from trials.models import UNJUDGED, Job, Task, Trial
 from trials.pages.filters import TrialFilter
 
 _TYPES = {"csv": "text/csv", "json": "application/json", "md": "text/markdown", "html": "text/html"}
@@ -31,12 +31,14 @@ def export_download(request: HttpRequest, kind: str) -> StreamingHttpResponse:
     if kind == "leaderboard":
         return leaderboard_download(request, query.scopes(), query.choices)
     if kind == "tasks":
-        sheet = sheets.tasks(Task.objects.filter(pk__in=[task.id for one in query.scopes() for task in tasks_in(one)]))
+        ids = [task.id for scope in query.scopes() for task in listed_tasks(scope)]
+        sheet = sheets.tasks(Task.objects.filter(pk__in=ids))
     else:
         chosen = TrialFilter(request.GET)
         if not chosen.is_valid():
             raise InputError(" ".join(f"{name}: {messages[0]}" for name, messages in chosen.errors.items()))
-        sheet = sheets.trials(chosen.qs) if kind == "trials" else sheets.attempts(chosen.qs)
+        trials = chosen.qs.exclude(UNJUDGED) if query.exclude_errors else chosen.qs
+        sheet = sheets.trials(trials) if kind == "trials" else sheets.attempts(trials)
     return _download(request, kind, query.choices.format, write_sheet(sheet, query.choices.format))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponseBase, QueryDict
 from django.template.response import TemplateResponse
+from django.urls import reverse
 
 from leaderboards import clusters, overview
 from leaderboards.forms import Query
@@ -15,6 +16,7 @@ from leaderboards.standings import Board
 from leaderboards.tallies import ERROR_REASONS
 from leaderboards.views.common import Select, carried, errors_select, explains_bad_input, select
 from leaderboards.views.export import leaderboard_download
+from trials.downloads import csv_download
 from trials.models import Dataset, Entry, Job
 from trials.outcomes import Outcome
 from trials.pages.base_tables import paged
@@ -36,7 +38,10 @@ def leaderboard(request: HttpRequest) -> HttpResponseBase:
         return leaderboard_download(request, [scope], query.choices)
     board = Board(load(scope), query.exclude_errors)
     k = query.given["k"] or board.overall.usual_k
-    links = Links(scope, query.exclude_errors, query.given["k"], board.results.tasks)
+    if by and "leaders-export" in request.GET:
+        leaders = clusters.leaders_sheet(board, by, k)
+        return csv_download(request, f"leaders-by-{by}.csv", leaders.header, leaders.rows)
+    links = Links.of(board.results, query.exclude_errors, query.given["k"])
     labelled = overview.labelled(board)
     dataset = scope.version.dataset if scope.version else scope.dataset
     context: dict[str, Any] = overview.verdict(board) | {
@@ -48,7 +53,8 @@ def leaderboard(request: HttpRequest) -> HttpResponseBase:
         "k": k,
         "links": links,
         "selects": _selects(board, dataset, k, query.given["k"]),
-        "carried": carried(request, ["by", "show", "entry", "task", *LABELS]),
+        "carried": carried(request, ["by", "show", "entry", "task", *LABELS, *_several(scope)]),
+        "notices": query.notices,
         "narrowings": _narrowings(board, links),
         "tabs": [
             (name, links.page("leaderboard", by=name))
@@ -61,6 +67,7 @@ def leaderboard(request: HttpRequest) -> HttpResponseBase:
         "banner": _banner(board, links),
         "labelled": labelled,
     }
+    context["undecided_address"] = links.undecided(row.entry for row in context["verdict"].named)
     if not by:
         context |= overview.overall(board, k, links)
         paged(request, context["table"], _ENTRIES_A_PAGE)
@@ -132,19 +139,23 @@ def _selects(board: Board, dataset: Dataset | None, k: int, chosen_k: int | None
     ks = sorted({*range(1, min(board.repeats, 100) + 1), k})
     usual = board.overall.usual_k
     selects.append(select("k", "k", [("" if one == usual != chosen_k else one, one) for one in ks], chosen_k or ""))
-    return [*selects, errors_select(board.exclude_errors)]
+    return [*(one for one in selects if one.name not in _several(scope)), errors_select(board.exclude_errors)]
 
 
 def _any_of(name: str, everything: str, titles: dict[Any, str], chosen: Sequence[object]) -> Select:
-    """An address may name several; the select then says so, and choosing replaces them."""
-    options = [("", everything if len(chosen) < 2 else f"{len(chosen)} chosen"), *titles.items()]
-    return select(name, name.capitalize(), options, chosen[0] if len(chosen) == 1 else "")
+    return select(name, name.capitalize(), [("", everything), *titles.items()], chosen[0] if chosen else "")
+
+
+def _several(scope: Scope) -> dict[str, str]:
+    """The filters for which the address names more values than their select could show, or pass on."""
+    chosen: dict[str, Sequence[object]] = {"job": scope.jobs, "agent": scope.agents, "model": scope.models}
+    return {name: ", ".join(map(str, values)) for name, values in chosen.items() if len(values) > 1}
 
 
 def _narrowings(board: Board, links: Links) -> list[tuple[str, str]]:
     """The filters that no select shows, each with the address that drops it."""
     scope: Scope = links.scope
-    titles = dict(scope.labels)
+    titles = scope.labels | _several(scope)
     if scope.tasks:
         titles["task"] = ", ".join(task.name for task in board.results.tasks)
     if scope.entries:
@@ -157,7 +168,11 @@ def _downloads(links: Links, by: str) -> dict[str, list[tuple[str, str]]]:
         return links.page("export", "leaderboard", **choices)
 
     def rows(kind: str) -> list[tuple[str, str]]:
-        address = f"{links.page('export', kind).partition('?')[0]}?{links.trial_query}"
+        address = links.page("export", kind)
+        if kind != "tasks":
+            address = f"{reverse('export', args=[kind])}?{links.trial_query}"
+            if links.exclude_errors:
+                address += "&errors=exclude"
         return [("CSV", address), ("JSON", f"{address}&format=json")]
 
     formats = {"CSV": "csv", "JSON": "json", "Markdown": "md", "HTML report": "html"}

@@ -12,7 +12,7 @@ from django.utils.safestring import SafeString
 from leaderboards import cells, wording
 from leaderboards.diagnosis import warnings
 from leaderboards.forms import Query
-from leaderboards.links import Links
+from leaderboards.links import ERRORS, Links
 from leaderboards.results import load
 from leaderboards.scope import Scope
 from leaderboards.standings import Board, Row
@@ -67,7 +67,7 @@ class EntryTable(BaseTable):
         return cells.link(value, self.links.trials(record.entry.pk, outcome=Outcome.FAILED))
 
     def render_errors(self, value: int, record: Row) -> SafeString:
-        return cells.errors(value, self.links.trials(record.entry.pk, outcome=Outcome.ERROR))
+        return cells.errors(value, self.links.trials(record.entry.pk, **ERRORS))
 
     def render_cost(self, value: float | None, record: Row) -> SafeString:
         return cells.link(figures.money(value), "", "partly" * record.cost.incomplete)
@@ -121,9 +121,12 @@ def task(request: HttpRequest, pk: int) -> HttpResponseBase:
     context = {
         "task": task,
         "links": links,
+        "errors_address": links.trials(**ERRORS),
         "narrowed": any((links.scope.jobs, links.scope.agents, links.scope.models, links.scope.entries)),
         "leaderboard_address": links.page("leaderboard", by="task", task=""),
-        "other_contents": Task.objects.filter(dataset=task.dataset, name=task.name).exclude(pk=pk).only("digest"),
+        "other_contents": Task.objects.filter(dataset=task.dataset, name=task.name)
+        .exclude(pk=pk)
+        .only("digest", "checksum"),
         "warnings": warnings(rows),
         "totals": {name: sum(getattr(row, name) for row in rows) for name in ("passed", "failed", "errors")},
         "solvers": sum(bool(row.passed) for row in rows),

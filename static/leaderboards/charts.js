@@ -71,15 +71,16 @@ const CHARTS = {
       const nth = outcomes.filter((other) => other.outcome === part.outcome).indexOf(part);
       const marker = { color: faded(colour(part.outcome), SHADES[nth % SHADES.length]) };
       const pattern = { shape: HATCHES[nth % HATCHES.length], size: 6, solidity: 0.25, fgcolor: "#6b4600", fgopacity: 1 };
-      const hatched = { color: colour("error-solid"), pattern: { ...pattern, bgcolor: colour("error-solid") } };
-      const filter = `&outcome=${part.outcome}${part.reason && `&reason=${part.reason}`}`;
+      const fill = colour(part.outcome === "cancelled" ? "cancelled-tint" : "error-solid");
+      const hatched = { color: fill, pattern: { ...pattern, bgcolor: fill } };
+      const filter = `&outcome=${part.outcome}${part.reason && `&reason=${part.reason}`}&counted=1`;
       return {
         type: "bar",
         orientation: "h",
         name: part.title,
         x: part.counts.map((count, index) => count / top[index].trials),
         y: top.map((_, index) => index),
-        marker: { ...(part.outcome === "error" ? hatched : marker), line: { color: colour("surface"), width: 0.5 } },
+        marker: { ...(["error", "cancelled"].includes(part.outcome) ? hatched : marker), line: { color: colour("surface"), width: 0.5 } },
         hovertext: part.counts.map((count, index) => `${plain(top[index].name)}<br>${part.title}: ${count}`),
         customdata: top.map((entry) => entry.address && entry.address + filter),
       };
@@ -103,7 +104,7 @@ const CHARTS = {
   },
 
   price({ entries, price }, width) {
-    const points = price.entries.map((at, index) => ({ ...entries[at], at, price: price.prices[index] }));
+    const points = price.entries.map((at, index) => ({ ...entries[at], at, price: price.prices[index], unknown: price.unknown[index] }));
     const front = price.front.map((index) => points[index]);
     const amount = (value) => (price.unit === "cost" ? `$${Number(value.toPrecision(3))}` : `${Math.round(value).toLocaleString("en")} tokens`);
     const line = {
@@ -120,7 +121,7 @@ const CHARTS = {
       x: [point.price],
       y: [point.score],
       marker: { ...seriesStyle(point.at).marker, size: front.includes(point) ? 13 : 9 },
-      hovertext: [`${plain(point.name)}<br>${percent(point.score)} for ${amount(point.price)} a trial`],
+      hovertext: [`${plain(point.name)}<br>${percent(point.score)} for ${amount(point.price)} a trial${point.unknown ? `; ${point.unknown} recorded none` : ""}`],
       customdata: [point.address],
       showlegend: index < 12 || front.includes(point),
     }));

@@ -1,16 +1,21 @@
 """Builds results from short strings: one letter for each trial of a task."""
 
 import csv
+import html
 import io
+import re
 from itertools import count
+from urllib.parse import urlsplit
 
 from django.core.management import call_command
+from django.http import QueryDict
 
 from leaderboards.results import load
 from leaderboards.scope import Scope
 from leaderboards.standings import Board
 from trials.lifecycle import next_revision
 from trials.models import Dataset, DatasetVersion, Entry, Job, Lane, Task, Trial
+from trials.pages.filters import TrialFilter
 
 LETTERS = {
     "P": {"outcome": "passed", "reward": 1},
@@ -21,6 +26,7 @@ LETTERS = {
     "B": {"outcome": "error", "reason": "build_failed"},
     ".": {"outcome": "pending"},
     "C": {"outcome": "cancelled"},
+    "X": {"outcome": "cancelled", "agent_started": True},
 }
 _numbers = count(1)
 
@@ -36,14 +42,14 @@ def make_version(tasks, name="bench", **labels):
     return version
 
 
-def record(version, results, each=None, **job_columns):
+def record(version, results, each=None, missing=0, **job_columns):
     """A job. `results` maps an entry, or an agent's name, to words such as "PF EE -": "-" skips a task."""
-    job = Job.objects.create(**{"name": f"job{next(_numbers)}"} | job_columns)
+    job = Job.objects.create(**{"name": f"job{next(_numbers)}", "missing_trials": missing * len(results)} | job_columns)
     job.versions.add(version)
     tasks = list(version.tasks.order_by("pk"))
     for name, words in results.items():
         entry = name if isinstance(name, Entry) else Entry.of(name)
-        Lane.objects.create(job=job, entry=entry)
+        Lane.objects.create(job=job, entry=entry, missing_trials=missing)
         Trial.objects.bulk_create(
             Trial(job=job, task=task, entry=entry, repeat=repeat, **LETTERS[letter] | (each or {}))
             for task, word in zip(tasks, words.split(), strict=False)
@@ -72,4 +78,18 @@ def export(*arguments):
 
 
 def read_csv(text):
-    return list(csv.DictReader(io.StringIO(text)))
+    return list(csv.DictReader(io.StringIO(text.lstrip("\ufeff"))))
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
+
+
+def address_of(page, text):
+    """Of the first link whose text starts so."""
+    return html.unescape(re.search(rf'href="([^"]+)"[^>]*>{re.escape(text)}', page)[1])
+
+
+def selected(address):
+    """The trials that a link to the list of trials shows."""
+    return TrialFilter(QueryDict(urlsplit(html.unescape(address)).query)).qs

@@ -53,6 +53,16 @@ def test_the_cluster_view_leads_to_a_clusters_own_ranking_and_its_trials(visitor
     expect(visitor.locator("tbody tr")).to_contain_text("t3")
 
 
+def test_filters_and_figures_agree_after_back(visitor, job):
+    record(make_version(1, "other"), {"elsewhere": "P"})
+    visitor.visit("/leaderboard/")
+    visitor.get_by_label("Dataset").select_option(label="bench")
+    expect(visitor.locator(".headline")).to_contain_text("fast leads")
+    visitor.go_back()
+    expect(visitor.locator(".headline")).to_contain_text("elsewhere scores")
+    expect(visitor.locator("#select-dataset option:checked")).to_have_text("other")
+
+
 def test_a_comparison_leads_to_two_trajectories(visitor, job):
     for trial in job.trials.filter(task__name="t0"):
         attempt = Attempt.objects.create(trial=trial, number=1)

@@ -7,7 +7,7 @@ from tests import factories
 from tests.leaderboards.results import export, job_of, make_version, read_csv, record
 from trials import lifecycle
 from trials.errors import InputError
-from trials.models import Attempt, Entry, Step
+from trials.models import Attempt, DatasetVersion, Entry, Step, Task
 
 pytestmark = pytest.mark.django_db
 
@@ -93,6 +93,58 @@ def test_a_name_stays_text_in_every_format():
     report = export("leaderboard", "--format", "html")
     assert "&lt;img src=x&gt;" in report
     assert "<img src=x>" not in report
+
+
+@pytest.mark.parametrize("name", ["=a|b", "+1", "-a", "@a", "\t=a", "|a"])
+def test_a_name_that_looks_like_a_formula_is_the_same_text_behind_a_quote(name):
+    job_of({"a": "P"}, name=name)
+    assert read_csv(export("trials"))[0]["job"] == f"'{name}"
+
+
+@pytest.mark.parametrize("kind", ["tasks", "trials", "leaderboard"])
+def test_several_jobs_or_datasets_are_all_exported(kind):
+    for name in "ABC":
+        record(make_version(1, f"set-{name}"), {f"agent-{name}": "P"}, name=name)
+    for flags in (
+        "--job A --job B --job A",
+        "--dataset set-A --dataset set-B@1",
+        "--job A --job B --job C --dataset set-A --dataset set-B",
+    ):
+        rows = read_csv(export(kind, *flags.split()))
+        assert len(rows) == 2
+        assert {name for row in rows for name in row["dataset"].split(", ")} == {"set-A", "set-B"}
+
+
+def test_a_named_version_is_exported_alone():
+    old = make_version(2)
+    new = DatasetVersion.objects.create(dataset=old.dataset, number=2)
+    new.tasks.set([old.tasks.get(name="t0"), Task.objects.create(dataset=old.dataset, name="t1", digest="changed")])
+    record(old, {"a": "P F"})
+    record(new, {"a": "- P"})
+    assert [row["score"] for row in read_csv(export("leaderboard", "--dataset", "bench@1", "--dataset", "bench"))] == [
+        "1.0",
+        "0.5",
+    ]
+    assert [row["outcome"] for row in read_csv(export("trials", "--dataset", "bench@1"))] == ["passed", "failed"]
+    assert [row["digest"] for row in read_csv(export("tasks", "--dataset", "bench@1"))] == ["", ""]
+
+
+def test_several_jobs_or_trials_each_get_a_folder(tmp_path):
+    first, second = (job_of({"a": "P"}, name=name).trials.get().pk for name in "AB")
+    export("harbor", "--job", "A", "--job", "B", "--to", tmp_path)
+    export("evidence", "--trial", first, "--trial", second, "--to", tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"A", "B", f"trial-{first}-t0", f"trial-{second}-t0"}
+
+
+def test_a_cost_with_unknown_parts_is_a_lower_bound_in_every_format():
+    job = job_of({"a": "PX", "b": "PC"})
+    job.trials.filter(outcome="passed").update(cost_usd=0.5)
+    assert {row["agent"]: row["cost_is_lower_bound"] for row in read_csv(export("leaderboard"))} == {
+        "a": "True",
+        "b": "False",
+    }
+    assert export("leaderboard", "--format", "md").count(r"≥ \$0.50") == 1
+    assert export("leaderboard", "--format", "html").count("At least $0.50") == 1
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from django.core.management import call_command
 from leaderboards.gating import gate
 from tests.leaderboards.results import job_of, make_version, record
 from trials.errors import InputError
-from trials.models import Job
+from trials.models import Entry, Job
 
 pytestmark = pytest.mark.django_db
 
@@ -27,6 +27,8 @@ pytestmark = pytest.mark.django_db
         ("F F F .", 0.5, 1),
         ("P C C", 1, 3),
         ("PC PC", 1, 0),
+        ("PX PX", 1, 3),
+        ("PX FX", 1, 1),
         ("C C", 0, 3),
         (". .", 0, 3),
     ],
@@ -78,6 +80,59 @@ def test_each_entry_is_held_against_its_own_baseline():
     assert gate(record(version, {"strong": "F " * 8, "weak": "P " * 8}), baseline=baseline).exit_code == 1
     assert gate(record(version, {"other": "P " * 8}), baseline=baseline).exit_code == 3
     assert gate(record(version, {"weak": "F " * 8}), 0.5, baseline).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        # Significant if all errors fail, and if all pass, but not if those of one task pass.
+        ("PFFFFFFFFF " * 3 + "PEEEEEEEEE " * 3, "FFFFFFFFFF " * 6),
+        # Significant at neither extreme, but if just one of the errors passes.
+        ("PPFFFFFFFF " * 3 + "PFFFFFFFFF " + "EEEEEEEEEE", "FFFFFFFFFF " * 4 + "PPFFFFFFFF"),
+    ],
+)
+def test_a_drop_that_depends_on_an_outcome_between_the_extremes_cannot_be_judged(before, after):
+    version = make_version(6)
+    new = record(version, {"a": after})
+    extremes = {gate(new, baseline=record(version, {"a": before.replace("E", end)})).exit_code for end in "PF"}
+    assert len(extremes) == 1
+    assert gate(new, baseline=record(version, {"a": before})).exit_code == 3
+
+
+def test_entries_pair_by_agent_and_model_across_versions(get):
+    def entries(version, **results):
+        return {Entry.of("mine", f"x/{model}", pins={"version": version}): words for model, words in results.items()}
+
+    version = make_version(8)
+    old = record(version, entries("1", big="P " * 8, small="F " * 8))
+    same = record(version, entries("2", small="F " * 8, big="P " * 8))
+    result = gate(same, baseline=old)
+    assert result.exit_code == 0
+    pairing = "mine · x/big (version=2) is paired with mine · x/big (version=1) by agent and model."
+    pairing += " Changed: version from 1 to 2."
+    assert pairing in result.markdown
+    assert f"<p>{pairing}</p>" in get(f"/jobs/{same.pk}/gate/?baseline={old.pk}")
+    assert gate(record(version, entries("2", big="F " * 8, small="P " * 8)), baseline=old).exit_code == 1
+
+
+def test_of_several_versions_the_most_like_is_the_counterpart_and_a_tie_is_not_guessed():
+    def entry(version, effort):
+        return Entry.of("mine", "x/y", {"effort": effort}, pins={"version": version})
+
+    version = make_version(8)
+    old = record(version, {entry("1", "high"): "P " * 8, entry("1", "low"): "F " * 8})
+    assert [
+        gate(record(version, {entry("2", effort): "F " * 8}), baseline=old).exit_code for effort in ("high", "low")
+    ] == [1, 0]
+    result = gate(record(version, {entry("2", "medium"): "F " * 8}), baseline=old)
+    assert (result.exit_code, "equally like several entries" in result.sentence) == (3, True)
+
+
+def test_an_unfinished_import_cannot_be_judged():
+    version = make_version(2)
+    short, whole = record(version, {"a": "P P"}, missing=6), record(version, {"a": "P P"})
+    for result in (gate(short), gate(whole, baseline=short), gate(short, baseline=whole)):
+        assert (result.exit_code, "lacks 6 planned trials" in result.sentence) == (3, True)
 
 
 def test_the_command_exits_with_the_code_and_adds_to_the_step_summary(tmp_path, monkeypatch):

@@ -1,36 +1,14 @@
 import codecs
-import html
 import re
-from urllib.parse import urlsplit
 
 import pytest
 from django.db import connection
-from django.http import QueryDict
 from django.test.utils import CaptureQueriesContext
 
-from tests.leaderboards.results import change, job_of, make_version, read_csv, record
+from tests.leaderboards.results import change, job_of, make_version, read_csv, record, selected, words
 from trials.models import Attempt, DatasetVersion, Entry, Task, VerifierResult
-from trials.pages.filters import TrialFilter
 
 pytestmark = pytest.mark.django_db
-
-
-@pytest.fixture
-def get(admin_client):
-    def text_of(address, status=200):
-        response = admin_client.get(address)
-        assert response.status_code == status
-        return response.getvalue().decode()
-
-    return text_of
-
-
-def words(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
-
-
-def selected(address):
-    return TrialFilter(QueryDict(urlsplit(html.unescape(address)).query)).qs
 
 
 @pytest.mark.parametrize("address", ["/leaderboard/", "/compare/", "/export/trials/", "/tasks/1/", "/compare/tasks/1/"])
@@ -44,7 +22,7 @@ def test_empty_pages_say_what_to_do_first(get):
     assert read_csv(get("/export/leaderboard/")) == []
 
 
-@pytest.mark.parametrize("trials", [". .", "E E", "C C", "P -"])
+@pytest.mark.parametrize("trials", [". .", "E E", "C C", "X X", "P -"])
 @pytest.mark.parametrize("errors", ["fail", "exclude"])
 def test_every_page_opens_on_next_to_nothing(get, trials, errors):
     version = make_version(2, category=["x", ""])
@@ -69,7 +47,7 @@ def test_a_bad_filter_is_named_and_never_ignored(get, query):
 @pytest.mark.parametrize("query", ["", "category=x", "category=(none)", "tag=t", "agent=a"])
 def test_counts_link_to_exactly_their_trials(get, query):
     version = make_version(3, category=["x", "x", ""], tags=[["t"], [], ["t"]])
-    record(version, {"a": "PE SE FFE", "b": "EP PP BS"})
+    record(version, {"a": "PEX SEC FFE", "b": "EPC PPX BS"})
     record(version, {"a": "E E E"}, hidden=True)
     record(make_version(1, "other", category=["x"]), {"a": "E"})
     table = get(f"/leaderboard/?version={version.pk}&{query}").partition('id="standings"')[2].partition("</table>")[0]
@@ -136,11 +114,10 @@ def test_a_comparison_in_a_sentence(get, a, b, sentence):
 def test_two_jobs_are_compared_entry_by_entry(get):
     version = make_version(8)
     old = record(version, {"a": "P " * 8, "b": "F " * 8}, name="old")
-    new = record(version, {"a": "E " + "F " * 7, "b": "F " * 8}, name="new", overrides={"cpus": 1}, hidden=True)
+    new = record(version, {"a": "E " + "F " * 7, "b": "F " * 8}, name="new", hidden=True)
     address = f"/compare/?job_a={new.pk}&job_b={old.pk}"
     page = words(get(address))
     assert "a in new is behind a in old on these 8 tasks" in page
-    assert "different timeouts or limits" in page
     assert "Every entry that both jobs have" in page
     shared = read_csv(get(f"{address}&shared-export=csv").lstrip("\ufeff"))
     assert sorted((row["entry"], row["gap"], row["significant"]) for row in shared) == [

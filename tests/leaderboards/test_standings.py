@@ -8,6 +8,7 @@ from leaderboards.results import load
 from leaderboards.scope import Scope
 from leaderboards.standings import Board
 from leaderboards.terminal import print_standings
+from leaderboards.verdicts import verdict
 from tests import factories
 from tests.leaderboards.results import change, job_of, make_version, record, rows_of
 from trials.lifecycle import next_revision
@@ -22,7 +23,7 @@ def test_errors_give_three_scores():
     assert row.server_error_rate == 0.5
 
 
-def test_timeouts_are_judged_and_cancelled_or_unfinished_trials_are_not_counted():
+def test_timeouts_are_judged_and_trials_that_never_started_are_not_counted():
     row = rows_of(jobs=[job_of({"a": "PTTC."})])["a"]
     assert (row.score, row.trials, row.unfinished) == (1 / 3, 3, 1)
 
@@ -93,22 +94,11 @@ def test_unknown_cost_is_not_zero_and_a_partly_known_sum_says_so():
     assert costs == {"mixed": "≥ $0.50", "priced": "$0.25", "unknown": "—"}
 
 
-def test_other_limits_are_marked_only_when_entries_differ_in_them():
-    version = make_version(1)
-    record(version, {"a": "P"})
-    generous = record(version, {"b": "P"}, overrides={"timeout_multiplier": 2})
-    assert {name: row.limits for name, row in rows_of(version=version).items()} == {
-        "a": "",
-        "b": "timeout_multiplier=2",
-    }
-    assert rows_of(jobs=[generous])["b"].limits == ""
-
-
 def test_standings_follow_a_running_job(tmp_path):
     job = factories.make_job(tmp_path, tasks=("one", "two"))
     assert rows_of(jobs=[job])["oracle"].score is None
-    for verdict, score in [(factories.PASS, 1), (factories.FAIL, 0.5)]:
-        factories.play(verdict)
+    for ending, score in [(factories.PASS, 1), (factories.FAIL, 0.5)]:
+        factories.play(ending)
         assert rows_of(jobs=[job])["oracle"].score == score
 
 
@@ -146,7 +136,7 @@ def test_a_new_process_picks_up_a_stored_tally_and_what_changed_since(monkeypatc
     ],
 )
 def test_the_headline_says_who_is_ahead_and_whether_that_is_real(results, words):
-    assert words in wording.headline(Board(load(Scope(jobs=[job_of(results)]))).overall)
+    assert words in verdict(Board(load(Scope(jobs=[job_of(results)]))).overall).headline
 
 
 def test_a_name_is_neither_markup_nor_an_escape_in_the_terminal():

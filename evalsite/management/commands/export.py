@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from django.db.models import Q, QuerySet
+
 from evalsite.management.base import EvalsiteCommand
 from leaderboards.exports import evidence, goose, harbor, packing, sheets
 from leaderboards.exports.formats import FORMATS, KINDS, Choices, write_leaderboard, write_sheet
 from leaderboards.results import default_versions
 from leaderboards.scope import CLUSTERINGS, Scope
+from trials import datasets
+from trials.dataset_names import Named
 from trials.errors import InputError
-from trials.labels import find_dataset
 from trials.models import Dataset, Job, Task, Trial
 
 _FOR_LEADERBOARD = ("by", "errors", "layout", "pass_rule")
@@ -25,12 +28,22 @@ class Command(EvalsiteCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("kind", choices=[*KINDS, *_FOLDERS])
-        parser.add_argument("--job", metavar="JOB", help="only this job, by name or id")
-        parser.add_argument("--dataset", metavar="NAME", help="only this dataset")
+        parser.add_argument(
+            "--job", action="append", metavar="JOB", help="only this job, by name or id; may be repeated"
+        )
+        parser.add_argument(
+            "--dataset", action="append", metavar="NAME[@VERSION]", help="only this dataset; may be repeated"
+        )
         parser.add_argument("--format", choices=FORMATS, help="default: csv; goose and html are for a leaderboard")
         folders = parser.add_argument_group("for harbor (a job that `harbor view DIR` opens) and evidence (of a trial)")
         folders.add_argument("--to", metavar="DIR", type=Path, help="where to put the new folder")
-        folders.add_argument("--trial", metavar="ID", type=int, help="the trial whose evidence to write")
+        folders.add_argument(
+            "--trial",
+            action="append",
+            metavar="ID",
+            type=int,
+            help="the trial whose evidence to write; may be repeated",
+        )
         board = parser.add_argument_group("for a leaderboard")
         board.add_argument("--by", choices=CLUSTERINGS, default="", help="rank within each cluster of tasks")
         board.add_argument("--errors", choices=("fail", "exclude"), help="how errors count (default: fail)")
@@ -46,20 +59,23 @@ class Command(EvalsiteCommand):
     def handle(self, *args: Any, kind: str, **options: Any) -> None:
         _check_options(kind, options)
         format = options["format"] or "csv"
-        job = None if options["job"] is None else Job.find(options["job"])
+        jobs = list(dict.fromkeys(map(Job.find, options["job"] or [])))
         if kind in _FOLDERS:
-            tree = harbor.job_folder(job) if job else evidence.bundle(_find_trial(options["trial"]))
-            self.stdout.write(str(packing.write(tree, options["to"].expanduser())))
+            trials = list(map(_find_trial, dict.fromkeys(options["trial"] or [])))
+            for tree in [*map(harbor.job_folder, jobs), *map(evidence.bundle, trials)]:
+                self.stdout.write(str(packing.write(tree, options["to"].expanduser())))
             return
-        dataset = None if options["dataset"] is None else find_dataset(options["dataset"])
-        if job and dataset and not job.versions.filter(dataset=dataset).exists():
-            raise InputError(f"The job {job.name!r} has no task of the dataset {dataset.name!r}.")
+        named = list(dict.fromkeys(map(datasets.named, options["dataset"] or [])))
+        for one in named:
+            if jobs and not _trials(jobs, [one]).exists():
+                names = " or ".join(repr(job.name) for job in jobs)
+                raise InputError(f"The job {names} has no task of the dataset {str(one.version or one.dataset)!r}.")
         if kind == "leaderboard":
             exclude = options["errors"] == "exclude"
             choices = Choices(format, options["by"], exclude, None, options["layout"], options["pass_rule"])
-            pieces = write_leaderboard(_scopes(job, dataset), choices)
+            pieces = write_leaderboard(_scopes(jobs, named), choices)
         else:
-            pieces = write_sheet(_sheet(kind, job, dataset), format)
+            pieces = write_sheet(_sheet(kind, jobs, named), format)
         self._print(pieces)
 
     def _print(self, pieces: Iterator[str]) -> None:
@@ -92,23 +108,32 @@ def _find_trial(pk: int) -> Trial:
     raise InputError(f"There is no trial {pk}. `evalsite export trials` lists their ids.")
 
 
-def _scopes(job: Job | None, dataset: Dataset | None) -> list[Scope]:
-    if job:
-        return [Scope(jobs=[job], dataset=dataset)]
-    versions = [version for version in default_versions() if dataset in (None, version.dataset)]
+def _scopes(jobs: list[Job], named: list[Named]) -> list[Scope]:
+    """One for each dataset that is named. Else one for the jobs, or one for each dataset that has results."""
+    if jobs:
+        return [Scope(one.version, one.dataset, jobs) for one in named] or [Scope(jobs=jobs)]
+    unversioned = {one.dataset for one in named if not one.version}
+    versions = [version for version in default_versions() if version.dataset in unversioned or not named]
     for version in versions:
         if version != (current := version.dataset.current_version):
             print(f"evalsite: {current} has no results yet; this is version {version.number}.", file=sys.stderr)
-    return [Scope(version=version) for version in versions]
+    versions += [one.version for one in named if one.version]
+    return [Scope(version=version) for version in dict.fromkeys(versions)]
 
 
-def _sheet(kind: str, job: Job | None, dataset: Dataset | None) -> sheets.Sheet:
-    trials = job.trials.all() if job else Trial.objects.all()
-    if dataset:
-        trials = trials.filter(task__dataset=dataset)
+def _trials(jobs: list[Job], named: list[Named]) -> QuerySet[Trial]:
+    trials = Trial.objects.filter(job__in=jobs) if jobs else Trial.objects.all()
+    if not named:
+        return trials
+    whole, versions = [one.dataset for one in named if not one.version], [one.version for one in named if one.version]
+    return trials.filter(task__in=Task.objects.filter(Q(dataset__in=whole) | Q(versions__in=versions)))
+
+
+def _sheet(kind: str, jobs: list[Job], named: list[Named]) -> sheets.Sheet:
+    trials = _trials(jobs, named)
     if kind != "tasks":
         return sheets.trials(trials) if kind == "trials" else sheets.attempts(trials)
-    if job:
+    if jobs:
         return sheets.tasks(Task.objects.filter(pk__in=trials.values("task")))
-    datasets = [dataset] if dataset else Dataset.objects.exclude(versions=None)
-    return sheets.tasks(Task.objects.filter(versions__in=[one.current_version for one in datasets]))
+    versions = [one.version_or_newest for one in named or map(Named, Dataset.objects.exclude(versions=None))]
+    return sheets.tasks(Task.objects.filter(pk__in=Task.objects.filter(versions__in=versions)))

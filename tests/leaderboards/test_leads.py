@@ -1,0 +1,117 @@
+"""A lead is real only if it holds however the trials without a verdict turn out."""
+
+import io
+import json
+
+import pytest
+from rich.console import Console
+
+from leaderboards import wording
+from leaderboards.results import load
+from leaderboards.scope import Scope
+from leaderboards.standings import Board
+from leaderboards.terminal import print_standings
+from leaderboards.verdicts import verdict
+from tests.access.people import with_token
+from tests.leaderboards.results import (
+    address_of,
+    export,
+    job_of,
+    make_version,
+    read_csv,
+    record,
+    rows_of,
+    selected,
+    words,
+)
+
+pytestmark = pytest.mark.django_db
+
+
+def verdict_of(results, exclude_errors=False):
+    return verdict(Board(load(Scope(jobs=[job_of(results)])), exclude_errors).overall)
+
+
+@pytest.fixture
+def outage():
+    return record(make_version(7, category=["net"] * 7), {"up": "P " * 7, "down": "E " * 7})
+
+
+def test_no_view_calls_a_lead_over_a_service_that_was_down_real(outage, get):
+    print_standings(outage, Console(file=(terminal := io.StringIO())))
+    views = [get("/leaderboard/"), get(f"/jobs/{outage.pk}/"), get("/compare/"), terminal.getvalue()]
+    views += [export("leaderboard", "--format", format) for format in ("md", "html")]
+    for text in map(words, views):
+        assert "is real" not in text
+        assert "As scored" in text
+        assert "To settle it, re-run 7 errors of down, on t0, t1, t2 and 4 more." in text
+    assert "Only as scored" in get("/leaderboard/?by=category")
+
+
+@pytest.mark.parametrize(
+    "page", ["/leaderboard/", "/compare/", "/leaderboard/?errors=exclude", "/compare/?errors=exclude"]
+)
+def test_the_reruns_that_would_settle_it_lead_to_their_trials(outage, get, page):
+    record(outage.versions.get(), {"third": "E"})
+    assert set(selected(address_of(get(page), "To settle it"))) == set(outage.trials.filter(outcome="error"))
+
+
+def test_rank_ranges_stay_open_and_say_how_they_stand_as_scored(outage, get):
+    columns = "rank", "rank_best", "rank_worst", "rank_best_as_scored", "rank_worst_as_scored"
+    for rows in (
+        with_token("viewer").get("/api/v1/leaderboard").json()["items"],
+        json.loads(export("leaderboard", "--format", "json")),
+    ):
+        assert [[row[name] for name in columns] for row in rows] == [[1, 1, 2, 1, 1], [2, 1, 2, 2, 2]]
+    assert "1–2 1 as scored" in words(get("/leaderboard/"))
+    assert wording.rank_range(rows_of(jobs=[outage], exclude_errors=True)["up"]) == "1–2"
+
+
+@pytest.mark.parametrize("exclude_errors", [False, True])
+@pytest.mark.parametrize(
+    ("rival", "to_settle"),
+    [
+        ("FEEEE " * 8, "re-run 32 errors of b"),
+        ("FXXXX " * 8, "resume 32 cancelled trials of b"),
+        ("F.... " * 8, "wait for 32 trials of b"),
+        ("FCCCC " * 8, ""),
+        ("FFFFE " * 8, ""),
+    ],
+)
+def test_every_kind_of_undecided_trial_counts_in_both_views(rival, to_settle, exclude_errors):
+    found = verdict_of({"a": "PPPPF " * 8, "b": rival}, exclude_errors)
+    assert ("is real" in found.headline) == (not to_settle) == (not found.to_settle)
+    assert to_settle in found.to_settle
+
+
+def test_leaving_out_the_leaders_own_errors_earns_no_real_lead():
+    found = verdict_of({"a": "PEEE " * 8, "b": "PPFF " * 8}, exclude_errors=True)
+    assert found.headline.startswith("a leads with 100.0%. As scored it is ahead of b")
+    assert "re-run 24 errors of a" in found.to_settle
+
+
+def test_reruns_are_named_for_a_close_call_only_if_they_could_settle_it():
+    assert verdict_of({"a": "P " * 8, "b": "P " * 7 + "E"}).to_settle == ""
+    assert "7 errors of a" in verdict_of({"a": "P " + "E " * 7, "b": "F " * 8}).to_settle
+
+
+def test_two_jobs_differ_really_only_if_their_errors_cannot_undo_it(get):
+    version = make_version(8)
+    old, new = (record(version, {"a": first * 8, "b": second * 8}) for first, second in [("P ", "P "), ("E ", "F ")])
+    rows = read_csv(get(f"/compare/?job_a={new.pk}&job_b={old.pk}&shared-export=csv"))
+    assert {row["entry"]: (row["significant"], row["significant_as_scored"]) for row in rows} == {
+        "a": ("False", "True"),
+        "b": ("True", "True"),
+    }
+    assert selected(address_of(get(f"/compare/?job_a={new.pk}&job_b={old.pk}"), "To settle it")).count() == 8
+
+
+@pytest.mark.parametrize(("steady", "erratic"), ["bc", "cb"])
+def test_the_headline_names_the_closest_of_two_rivals_that_tie(steady, erratic):
+    found = verdict_of({"a": "PPPF " * 8, steady: "PPFF " * 8, erratic: "PPPP FFFF " * 4})
+    assert f"against {erratic} it is too close to call" in found.headline
+
+
+def test_the_closest_rival_may_be_last_as_scored():
+    found = verdict_of({"a": "P " * 20, "b": "F " * 19 + "P", "c": "E " * 20})
+    assert "As scored it is ahead of c" in found.headline
