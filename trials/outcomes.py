@@ -88,7 +88,7 @@ RULES: dict[Reason, Rule] = {
     Reason.BUILD_FAILED: Rule(
         Outcome.ERROR,
         "The task's image did not build",
-        "Read the build output. Re-run if a download failed; else fix the Dockerfile and add the dataset again.",
+        "Read the build output. Re-run if a download failed; else fix the Dockerfile, sync the dataset, and re-run.",
     ),
     Reason.ENVIRONMENT_FAILED: Rule(
         Outcome.ERROR,

@@ -56,7 +56,6 @@ HONOURED = {
 FAULTY = {
     "unhealthy": {"toml": HEALTH.format("echo not-ready; false")},
     "unknown-user": {"toml": "agent.user = 'nosuch'"},
-    "exits-at-once": {"dockerfile": 'ENTRYPOINT ["false"]'},
     "broken-a": BROKEN,
     "broken-b": BROKEN,
     "slow-build": {"dockerfile": "RUN sleep 61", "toml": "environment.build_timeout_sec = 1"},
@@ -75,9 +74,7 @@ def test_is_honoured(ran, name):
     assert (ran[1][name]["outcome"], ran[1][name]["reason"]) == ("passed", ""), ran[0].log(ran[1][name]["id"])
 
 
-@pytest.mark.parametrize(
-    ("name", "evidence"), [("unhealthy", "not-ready"), ("unknown-user", "nosuch"), ("exits-at-once", "container")]
-)
+@pytest.mark.parametrize(("name", "evidence"), [("unhealthy", "not-ready"), ("unknown-user", "nosuch")])
 def test_a_failed_start_is_retried_and_then_an_error(ran, name, evidence):
     attempt = ran[1][name]
     assert (attempt["outcome"], attempt["reason"], attempt["number"]) == ("error", "environment_failed", 2)

@@ -31,7 +31,7 @@ CASES = {
         {"solve": "perl -e '$x = q(x) x 2**30; $y = $x'", "toml": "[environment]\nmemory = '48M'"},
     ),
     "deletes-its-folder": ("failed", "", {"solve": "rm -rf /app"}),
-    "deletes-the-shell": ("error", "reward_missing", {"solve": "rm /bin/sh"}),
+    "deletes-the-shell": ("error", "reward_missing", {"solve": "rm /bin/bash"}),
     "mentions-errors": ("failed", "", {"solve": "echo 'HTTP 503 Service Unavailable: rate limit, error_code 9'"}),
     # Timeouts
     "late-but-solved": ("passed", "agent_timeout", {"solve": f"{DONE}; echo said-in-time; sleep 60", "toml": SHORT}),
@@ -193,7 +193,12 @@ def test_files_are_kept_within_the_limit_and_links_are_not_followed(ran):
     assert "limit of 4 MB" in skipped["artifacts/z-huge"]
     assert "link" in skipped["artifacts/link"]
     with zipfile.ZipFile(site.home / f"storage/attempts/0/{attempt['id']}/files.zip") as kept:
-        assert sorted(kept.namelist()) == ["agent/note", "artifacts/small", "verifier/reward.txt"]
+        assert sorted(kept.namelist()) == [
+            "agent/note",
+            "artifacts/small",
+            "verifier/reward.txt",
+            "verifier/test-stdout.txt",
+        ]
         assert kept.read("artifacts/small") == b"kept\n"
 
 

@@ -117,8 +117,8 @@ def test_a_task_that_plainly_asks_for_the_host_is_left_out(ran):
 
 def test_everything_is_removed_and_the_tasks_files_are_untouched(ran):
     assert ran.site.in_engine() == []
-    assert list(ran.site.home.glob("cache/tasks/*/environment/data/answer"))
-    assert not list(ran.site.home.glob("cache/tasks/*/environment/data/mine"))
+    assert list(ran.site.home.glob("cache/task-files/*/environment/data/answer"))
+    assert not list(ran.site.home.glob("cache/task-files/*/environment/data/mine"))
 
 
 def test_a_trusted_dataset_gets_what_it_asks_for(run_folder, tmp_path):
@@ -133,8 +133,9 @@ def test_a_trusted_dataset_gets_what_it_asks_for(run_folder, tmp_path):
 
 
 def test_a_worker_without_compose_says_what_to_do(run_folder, tmp_path):
-    write_task(tmp_path / "set", "needs-it", **with_compose({"services": {"other": SLEEPS}}))
-    write_task(tmp_path / "set", "ordinary", **with_compose({"services": {"main": {"environment": {"A": "b"}}}}))
+    ready = f"[environment]\ndocker_image = '{IMAGE}'\nworkdir = '/app'"
+    for name, services in {"needs-it": {"other": SLEEPS}, "ordinary": {"main": {"environment": {"A": "b"}}}}.items():
+        write_task(tmp_path / "set", name, **with_compose({"services": services}, toml=ready))
     ran = run_folder(tmp_path / "set", env={"PATH": str(tmp_path)})
     assert "Install Docker Compose" in ran["needs-it"]["evidence"]
     ran.check("ordinary", "passed")

@@ -62,7 +62,7 @@ TASKS = {
         "setsid sleep 77 &>/dev/null &",
         "test": reward_if(
             f"[[ $(echo out/*) = 'out/a out/empty out/hook out/near' && ! -e done && ! -e {TEXT} ]]"
-            " && grep -qx a out/near && grep -qx p /logs/artifacts/published && [ $(stat -c %a tool) = 744 ]"
+            " && grep -qx a out/near && grep -qx p /logs/artifacts/published && [ $(stat -c %a tool) = 700 ]"
             " && ! grep -qs 7[7] /proc/[0-9]*/cmdline"
         ),
     },
@@ -119,6 +119,7 @@ def test_a_key_that_a_step_lacks_counts_as_zero_there(ran):
 
 def test_each_step_has_its_own_files_and_limits(ran):
     kept = {"steps/a/artifacts/out", "steps/a/verifier/reward.txt", "steps/b/verifier/reward.txt"}
+    kept |= {"steps/a/verifier/test-stdout.txt", "steps/b/verifier/test-stdout.txt"}
     assert ran.files("one-container").keys() == kept
     steps = ran["step-timeout"]["config"]["limits"]["steps"]
     assert (steps["a"]["agent_timeout_sec"], steps["b"]["agent_timeout_sec"]) == (1, None)

@@ -9,6 +9,7 @@ from typing import Any
 
 from trials.formats import compose_trust, folders, settings_files
 from trials.formats.task import BrokenTask, ComposeSpec, EnvironmentSpec, TaskSpec
+from trials.masking import is_secret_name
 
 FILE_NAMES = ("docker-compose.yaml", "docker-compose.yml")
 CLIENT_NAME = "T_BENCH_TASK_DOCKER_CLIENT_CONTAINER_NAME"
@@ -33,6 +34,8 @@ VARIABLES = {
     },
 }
 _KNOWN_AT_THE_START = {"CONTEXT_DIR", "PREBUILT_IMAGE_NAME", "CPUS", "MEMORY"}
+# Harbor's older Compose template reads these. A limit of 0 is none, where an empty one would be an error.
+_HARBOR_DEFAULTS = {"TEST_DIR": "/tests", "CPUS": "0", "MEMORY": "0"}
 _REFERENCE = re.compile(r"\$\$|\$\{(\w+)(:?\?[^}]{0,200})?\}")
 _SLEEPS = (["sh", "-c", "sleep infinity"], ["sleep", "infinity"], "sleep infinity")
 _WITHOUT_EFFECT = {"container_name", "ports", "expose"}  # names are ours, and no port is published
@@ -54,6 +57,21 @@ class ComposeFile:
         file = posixpath.join(posixpath.dirname(self.file), ".env")
         return folders.read_text(self.root, file) if folders.inside(self.root, file).is_file() else ""
 
+    @property
+    def dotenv_names(self) -> set[str]:
+        return set(re.findall(r"^(?:export )?(\w+) *=", self.dotenv, re.MULTILINE))
+
+    @property
+    def references(self) -> list[tuple[str, bool]]:
+        """Each variable that it reads with no default, and whether it insists on a value, as `${NAME:?}` does."""
+        matches = (found for text in _texts(self.document) for found in _REFERENCE.finditer(text))
+        return sorted({(found[1], bool(found[2])) for found in matches if found[1]})
+
+    def defaults(self, task_format: str) -> dict[str, str]:
+        """The values of those variables where nothing else gives one."""
+        names = {name for name, _ in self.references} - self.dotenv_names
+        return {name: value for name, value in _HARBOR_DEFAULTS.items() if name in names and task_format == "harbor"}
+
 
 class _Shape(settings_files.Section):
     services: dict[str, dict[str, Any] | None] = {}
@@ -72,12 +90,18 @@ def read(root: Path, file: str) -> ComposeFile:
 
 def applied(spec: EnvironmentSpec, compose: ComposeFile, service: str, task_format: str) -> EnvironmentSpec:
     """The environment with its Compose file. One ordinary service needs no Compose, and starts far sooner without."""
-    if (plain := _ordinary(spec, compose, service, VARIABLES[task_format])) is not None:
+    variables = VARIABLES[task_format]
+    defaults = {name: value for name, value in compose.defaults(task_format).items() if name not in spec.env}
+    known = variables | {name: value for name, value in defaults.items() if name not in _KNOWN_AT_THE_START}
+    if (plain := _ordinary(spec, compose, service, known)) is not None:
         return plain
-    given = {*VARIABLES[task_format], *_KNOWN_AT_THE_START, *spec.env}
-    given |= set(re.findall(r"^(?:export )?(\w+) *=", compose.dotenv, re.MULTILINE))
-    names = {found[1] for text in _texts(compose.document) for found in _REFERENCE.finditer(text) if found[1]}
-    reads = [f"${{{name}}}" for name in sorted(names - given)]
+    given = {*known, *_KNOWN_AT_THE_START, *spec.env, *compose.dotenv_names}
+    # As in Compose, a variable that is not set is empty. But a task that lacks its key would only seem to fail.
+    reads = [
+        f"${{{name}}}" if insists or is_secret_name(name) else f"${{{name}:-}}"
+        for name, insists in compose.references
+        if name not in given
+    ]
     return spec.model_copy(update={"compose": ComposeSpec(file=compose.file, service=service, reads=reads)})
 
 

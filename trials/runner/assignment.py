@@ -61,9 +61,13 @@ class Assignment:
         """Where a file is kept among the attempt's."""
         return f"steps/{self.step.name}/{name}" if self.step else name
 
-    def task_variables(self, templates: Mapping[str, str]) -> dict[str, str]:
+    def task_env(self, table: Mapping[str, str]) -> dict[str, str]:
+        """One of the task's tables of variables. As in Harbor, only a whole value is a template."""
+        return self.task_variables(table, whole=True)
+
+    def task_variables(self, templates: Mapping[str, str], whole: bool = False) -> dict[str, str]:
         try:
-            return variables.resolve(templates, self.allowed_variables)
+            return variables.resolve(templates, self.allowed_variables, whole=whole)
         except KeyError as error:
             evidence = f"The task reads {error.args[0]}, which this worker lacks or EVALSITE_ALLOWED_ENV does not list."
             raise Fault(Reason.ENVIRONMENT_FAILED, evidence) from None

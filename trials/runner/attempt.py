@@ -48,7 +48,7 @@ def _story(work: Assignment, provider: environment.Provider, score: Score) -> No
     recorder.begin(Phase.ENVIRONMENT)
     with provider.start(work) as sandbox, ExitStack() as stack:
         environment.prepare(work, sandbox)
-        verifier = Verifier(work, sandbox, provider)
+        verifier = stack.enter_context(closing(Verifier(work, sandbox, provider)))
 
         recorder.begin(Phase.AGENT_SETUP)
         agent = stack.enter_context(closing(load_agent(work, sandbox)))
@@ -56,13 +56,16 @@ def _story(work: Assignment, provider: environment.Provider, score: Score) -> No
 
         changes = Changes(work, sandbox)
         for step in work.steps():
-            environment.prepare_step(step, sandbox)
+            with verifier.setting_up(step):
+                environment.prepare_step(step, sandbox)
 
             recorder.begin(Phase.AGENT, step.step_name)
             sandbox.set_network(step.task.agent_network.allowing(agent.model_hosts()))
             agent.work = step
             with changes.watching():
                 ending = agent.work_on(step.task.instruction)
+                if not agent.is_one_command:
+                    agent.deadline.check_undisturbed()
             if RULES[ending.reason].outcome is Outcome.ERROR:
                 agent.keep_logs()
                 raise Fault(ending.reason, ending.evidence, ending.status)

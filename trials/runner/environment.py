@@ -31,8 +31,8 @@ def prepare(work: Assignment, sandbox: Sandbox) -> None:
     if environment.copy_context:
         with uploading(sandbox) as upload:
             upload.folder(folders.inside(work.task_folder, environment.context), sandbox.workdir)
-    if environment.healthcheck:
-        await_health(work, sandbox, environment.healthcheck)
+    for check in filter(None, [sandbox.healthcheck, environment.healthcheck]):
+        await_health(work, sandbox, check)
 
 
 def prepare_step(work: Assignment, sandbox: Sandbox) -> None:
@@ -58,14 +58,15 @@ def prepare_step(work: Assignment, sandbox: Sandbox) -> None:
 def await_health(work: Assignment, sandbox: Sandbox, check: HealthCheck, user: str = "") -> None:
     """As Docker's HEALTHCHECK: failures during the start period do not count."""
     work.recorder.say(f"Waiting for the health check: {check.command}")
-    start_period, failures = Deadline(check.start_period_sec), 0
+    start_period, failures, tries = Deadline(check.start_period_sec), 0, 0
     while True:
         starting = check.start_period_sec > 0 and not start_period.passed
         ran = sandbox.run(Command(check.command, user), Deadline(check.timeout_sec), work.recorder.write)
         if ran.exit_code == 0:
             return
+        tries += 1
         failures += not starting
         if not starting and failures >= check.retries:
-            evidence = f"The health check `{check.command}` failed {failures} times; it last {ran.ending}."
+            evidence = f"The health check `{check.command}` failed {tries} times; it last {ran.ending}."
             raise Fault(Reason.ENVIRONMENT_FAILED, f"{evidence}\n{last_lines(ran.output)}".strip())
         work.stop.sleep(check.start_interval_sec if starting else check.interval_sec)

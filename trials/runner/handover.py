@@ -3,27 +3,33 @@
 import io
 import json
 import posixpath
+import shlex
 import tarfile
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from trials.evidence import last_lines
+from trials.formats.rewards import CTRF, REWARD_JSON, REWARD_TEXT
 from trials.formats.task import HANDOVER_MANIFEST, MAIN_SERVICE, Artifact, CollectHook
+from trials.outcomes import Reason
 from trials.runner.assignment import Assignment
+from trials.runner.baseline import Baseline
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault
 from trials.runner.recorder import ALERT
-from trials.runner.sandbox import Command, Sandbox, SandboxFile
+from trials.runner.sandbox import ROOT, Command, Sandbox, SandboxFile
 
 MAX_BYTES = 4 << 30
 MAX_FILES = 200_000
 _PUBLISHED = "/logs/artifacts"
-_THE_VERIFIERS_OWN = ("/tests/", "/logs/verifier/")
+_THE_VERIFIERS_OWN = ("/tests/", *(f"/logs/verifier/{name}/" for name in (REWARD_TEXT, REWARD_JSON, CTRF)))
+_CHOWN_TIMEOUT_SEC = 600
 
 OpenSaved = Callable[[str], AbstractContextManager[IO[bytes]]]
 
@@ -39,25 +45,34 @@ class Handover:
     @classmethod
     def from_saved(cls, work: Assignment, open_saved: OpenSaved) -> "Handover":
         """From the files that an attempt kept. Raises FileNotFoundError if one was over their limit."""
-        with open_saved(work.file_name(HANDOVER_MANIFEST)) as file:
-            manifest = json.load(file)
+        with open_saved(work.file_name(HANDOVER_MANIFEST)) as content:
+            manifest = json.load(content)
         handover = cls()
         handover.folders = manifest["folders"]
         for item in manifest["files"]:
+            # An older manifest has no times and no owners.
+            modified, owner = item.get("modified", time.time()), tuple(item.get("owner", (0, 0)))
+            file = SandboxFile("", 0, item["mode"], None, item["link"], modified=modified, owner=owner)
             if item["saved_as"] is None:
-                handover._add(item["path"], "", SandboxFile("", 0, item["mode"], None, item["link"], not item["link"]))
+                handover._add(item["path"], "", replace(file, is_folder=not file.link))
                 continue
-            with open_saved(item["saved_as"]) as file:
-                size = file.seek(0, io.SEEK_END)
-                file.seek(0)
-                handover._add(item["path"], "", SandboxFile("", size, item["mode"], file))
+            with open_saved(item["saved_as"]) as content:
+                size = content.seek(0, io.SEEK_END)
+                content.seek(0)
+                handover._add(item["path"], "", replace(file, size=size, content=content))
         return handover
 
-    def deliver(self, sandbox: Sandbox) -> None:
-        if self._saved_as:
-            self._archive.close()
-            self._packed.seek(0)
-            sandbox.upload(self._packed)
+    def deliver(self, sandbox: Sandbox, user: str) -> None:
+        """The files keep their modes, so tests that do not run as root must own them to read them all."""
+        if not self._saved_as:
+            return
+        self._archive.close()
+        self._packed.seek(0)
+        sandbox.upload(self._packed)
+        if user not in ("", ROOT, "root"):
+            tops = [path for path in self._saved_as if posixpath.dirname(path) not in self._saved_as]
+            line = shlex.join(["chown", "-hR", user, *tops])
+            sandbox.run(Command(line, ROOT, is_ours=True), Deadline(_CHOWN_TIMEOUT_SEC))
 
     def close(self) -> None:
         self._archive.close()
@@ -98,22 +113,19 @@ class Handover:
                 if member.isfile() and (content := archive.extractfile(member)):
                     kept = bundle.add(self._saved_as[path], member.size, content)
                     saved_as = bundle.name_of(self._saved_as[path]) if kept else ""
-                items.append({"path": path, "mode": member.mode, "link": member.linkname, "saved_as": saved_as})
+                about = {"mode": member.mode, "modified": member.mtime, "owner": [member.uid, member.gid]}
+                items.append({"path": path, **about, "link": member.linkname, "saved_as": saved_as})
         if with_manifest:
             manifest = json.dumps({"folders": self.folders, "files": items}, indent=1).encode()
             bundle.add(work.file_name(HANDOVER_MANIFEST), len(manifest), io.BytesIO(manifest))
 
     def _add(self, path: str, saved_as: str, file: SandboxFile) -> None:
-        info = tarfile.TarInfo(path.removeprefix("/"))
-        info.mtime, info.linkname = int(time.time()), file.link
-        info.type = tarfile.DIRTYPE if file.is_folder else tarfile.SYMTYPE if file.link else tarfile.REGTYPE
-        info.mode = 0o777 if file.is_folder else file.mode & 0o777 | 0o444  # the tests may run as any user
-        info.size = file.size if file.content else 0
+        info = replace(file, path="").as_member(path)
         self._archive.addfile(info, file.content)
         self._saved_as[path], self._size = saved_as, self._size + info.size
 
 
-def gather(work: Assignment, sandbox: Sandbox) -> Handover:
+def gather(work: Assignment, sandbox: Sandbox, own: Baseline) -> Handover:
     """Run the collect hooks and take the artifacts: the agent's container first, and then the other services."""
     spec, handover = work.task.verifier, Handover()
     separate, artifacts = spec.environment is not None, spec.artifacts
@@ -128,8 +140,8 @@ def gather(work: Assignment, sandbox: Sandbox) -> Handover:
     ):
         place = sandbox if service == MAIN_SERVICE else sandbox.service(service)
         for hook in spec.collect:
-            if hook.service == service:
-                _run_hook(work, place, hook)
+            if hook.service == service and (session := _run_hook(work, place, hook)) and place is sandbox:
+                own.sessions.add(session)
         for artifact in artifacts:
             if artifact.service == service:
                 handover.take(work, place, artifact, MAX_BYTES if separate else work.recorder.files.limit_bytes)
@@ -140,18 +152,19 @@ def gather(work: Assignment, sandbox: Sandbox) -> Handover:
     return handover
 
 
-def _run_hook(work: Assignment, place: Sandbox, hook: CollectHook) -> None:
-    """A hook that fails leaves an artifact missing, and the tests judge that."""
+def _run_hook(work: Assignment, place: Sandbox, hook: CollectHook) -> int | None:
+    """Returns its session. A hook that fails leaves an artifact missing, and the tests judge that."""
     work.recorder.say(f"Collecting in {hook.service}: {hook.command}")
     try:
         ran = place.run(Command(hook.command, hook.user), Deadline(hook.timeout_sec), work.recorder.write)
     except Fault as fault:
-        if hook.service == MAIN_SERVICE:
+        if hook.service == MAIN_SERVICE or fault.reason is Reason.WORKER_LOST:
             raise
         work.recorder.say(f"The hook could not run. {last_lines(fault.evidence)}", ALERT)
-    else:
-        if ran.exit_code != 0:
-            work.recorder.say(f"The hook {ran.ending}.", ALERT)
+        return None
+    if ran.exit_code != 0:
+        work.recorder.say(f"The hook {ran.ending}.", ALERT)
+    return ran.session
 
 
 def _is_excluded(path: str, patterns: list[str]) -> bool:

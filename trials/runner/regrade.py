@@ -10,11 +10,12 @@ from trials.records import Verdict
 from trials.runner.agents.base import Ending
 from trials.runner.assignment import Assignment
 from trials.runner.attempt import run_attempt
+from trials.runner.baseline import Baseline
 from trials.runner.control import Fault
 from trials.runner.environment import Provider
 from trials.runner.handover import Handover, OpenSaved
 from trials.runner.scoring import Score
-from trials.runner.verifier import Verification, baked_in_tests, verify_in, verify_separately
+from trials.runner.verifier import Verification, verify_in, verify_separately
 
 
 @dataclass(frozen=True)
@@ -64,5 +65,6 @@ def _from_artifacts(step: Assignment, provider: Provider, remains: Remains) -> V
 def _from_snapshot(step: Assignment, provider: Provider, remains: Remains) -> Verification:
     restored = step.task.environment.model_copy(update={"image": remains.images[step.step_name], "compose": None})
     step = replace(step, task=step.task.within(restored))
-    with provider.start(step) as sandbox:
-        return verify_in(step, sandbox, baked_in_tests(sandbox))
+    with provider.start(step) as sandbox, closing(Baseline(sandbox)) as own:
+        own.take_from_snapshot()
+        return verify_in(step, sandbox, own, collects=False)

@@ -4,6 +4,7 @@ A sandbox that is itself lost raises `Fault(ENVIRONMENT_FAILED)`. It never passe
 """
 
 import io
+import posixpath
 import shlex
 import tarfile
 import time
@@ -14,8 +15,8 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Protocol
 
-from trials.formats import folders
-from trials.formats.task import Network
+from trials.formats import folders, task_inputs
+from trials.formats.task import HealthCheck, Network
 from trials.runner.control import Deadline
 
 ROOT = "0"
@@ -30,6 +31,8 @@ class Command:
     user: str = ""  # empty: the image's
     env: Mapping[str, str] = field(default_factory=dict)
     workdir: str = ""  # empty: the task's
+    # A short script of ours, which starts no server. It runs without the helpers, so it needs no further process.
+    is_ours: bool = False
     # The last line that a root script of ours prints. Its shell may then stay for the next command, saving a start.
     stays_after: str = ""
 
@@ -57,6 +60,23 @@ class SandboxFile:
     content: IO[bytes] | None  # None: a link or a device, which is never followed
     link: str = ""  # where a symbolic link points
     is_folder: bool = False
+    modified: float = 0
+    owner: tuple[int, int] = (0, 0)  # user and group
+    same_as: str = ""  # the earlier path to which it is a hard link
+
+    def as_member(self, top: str) -> tarfile.TarInfo:
+        """For a tar that puts it back as it was. `top` is the path that was asked for."""
+        info = tarfile.TarInfo(posixpath.join(top, self.path).strip("/"))
+        info.mode, info.mtime, (info.uid, info.gid) = self.mode, self.modified, self.owner
+        if self.is_folder:
+            info.type = tarfile.DIRTYPE
+        elif self.link:
+            info.type, info.linkname = tarfile.SYMTYPE, self.link
+        elif self.same_as:
+            info.type, info.linkname = tarfile.LNKTYPE, posixpath.join(top, self.same_as).strip("/")
+        else:
+            info.size = self.size
+        return info
 
 
 class Terminal(Protocol):
@@ -79,8 +99,12 @@ class Sandbox(Protocol):
     image_id: str
     workdir: str
     terminal: Terminal | None  # the one that was last opened
+    user: str  # the image's; empty for root
+    runs_services: bool  # it started something of the image's or the task's
+    healthcheck: HealthCheck | None  # the image's own, if that has yet to be awaited
 
-    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> Ran: ...
+    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> Ran:
+        """The sandbox itself ends the command at the deadline, even if the worker is stalled by then."""
 
     def kill(self, sessions: Collection[int], user: str) -> None:
         """End all that these commands started, but for the servers that they deliberately detached."""
@@ -119,6 +143,10 @@ class Upload:
     def folder(self, source: Path, target: str, executable: Collection[str] = ()) -> None:
         folders.add_to_tar(self._archive, source, target.strip("/"), executable)
 
+    def task_inputs(self, task_folder: Path, folder: str, target: str, executable: Collection[str] = ()) -> None:
+        """A task's tests or solution."""
+        task_inputs.add_to_tar(self._archive, task_folder, folder, target.strip("/"), executable)
+
     def open_folder(self, target: str) -> None:
         """A folder that any user may write to."""
         info = self._info(target, 0o777)
@@ -132,10 +160,14 @@ class Upload:
 
     def copy(self, source: Path, target: str) -> None:
         """A file of any size."""
-        info = self._info(target, source.stat().st_mode & 0o755)
-        info.size = source.stat().st_size
+        status = source.stat()
+        info = self._info(target, folders.kept_mode(status.st_mode))
+        info.size, info.mtime = status.st_size, int(status.st_mtime)
         with source.open("rb") as content:
             self._archive.addfile(info, content)
+
+    def member(self, info: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+        self._archive.addfile(info, content)
 
     def _info(self, target: str, mode: int) -> tarfile.TarInfo:
         info = tarfile.TarInfo(target.strip("/"))

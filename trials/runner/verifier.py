@@ -4,8 +4,7 @@
 """
 
 import shlex
-from collections.abc import Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 
 from trials.evidence import last_lines
@@ -15,12 +14,12 @@ from trials.outcomes import PASS_MARK, Reason, counted_key
 from trials.records import Grade
 from trials.runner import environment, handover, tampering
 from trials.runner.assignment import Assignment
+from trials.runner.baseline import Baseline
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault
 from trials.runner.output import Tail
-from trials.runner.sandbox import ROOT, TERMINAL_COLUMNS, Command, Ran, Sandbox, Upload, as_if_typed, uploading
-
-BakedIn = Mapping[str, tuple[bytes, int]]  # the content and mode of each file that an image has in /tests
+from trials.runner.sandbox import ROOT, TERMINAL_COLUMNS, Command, Ran, Sandbox, as_if_typed, uploading
+from trials.runner.scripts import source
 
 _RESULT_FILES = {
     rewards.REWARD_JSON: rewards.MAX_REWARD_BYTES,
@@ -28,7 +27,6 @@ _RESULT_FILES = {
     rewards.CTRF: rewards.MAX_CTRF_BYTES,
 }
 _MAKE_ROOM_TIMEOUT_SEC = 120
-_images_without_tests: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -40,36 +38,53 @@ class Verification:
 
 class Verifier:
     def __init__(self, work: Assignment, sandbox: Sandbox, provider: environment.Provider) -> None:
-        """Make it before the agent starts: some images bring files in /tests, and the tests need them unchanged."""
-        self._sandbox, self._provider = sandbox, provider
-        self.baked_in = baked_in_tests(sandbox) if any(not spec.environment for spec in work.task.verifiers) else {}
+        """Make it before the agent is set up, while all in the container is still the task's own."""
+        self._sandbox, self._provider, self._own = sandbox, provider, Baseline(sandbox)
+        self._shares = any(not spec.environment for spec in work.task.verifiers)
+        if self._shares:
+            self._own.take(work)
+
+    def setting_up(self, step: Assignment) -> AbstractContextManager[None]:
+        """Around a step's set-up, whose files and processes are the task's own too."""
+        return self._own.growing() if self._shares and step.step and step.step.workdir else nullcontext()
 
     def verify(self, step: Assignment) -> Verification:
         sandbox, separate = self._sandbox, step.task.verifier.environment is not None
-        with closing(handover.gather(step, sandbox)) as gathered:
-            if separate:
+        if separate:
+            with closing(handover.gather(step, sandbox, self._own)) as gathered:
                 verification = verify_separately(step, self._provider, gathered)
-            else:
-                verification = verify_in(step, sandbox, self.baked_in)
+        else:
+            verification = verify_in(step, sandbox, self._own)
         if not step.is_last_step:
-            tampering.hide_from_next_step(sandbox, tests=not separate)
+            tampering.hide_from_next_step(sandbox, self._own if self._shares else None)
         return verification
 
+    def close(self) -> None:
+        self._own.close()
 
-def verify_in(work: Assignment, sandbox: Sandbox, baked_in: BakedIn) -> Verification:
-    """Grade in the container that the agent worked in, or in one made from it."""
-    leftovers = tampering.clear(sandbox, tests_follow=not work.task.verifier.in_agents_shell)
-    for folder in leftovers.folders_with_files:
-        collect(sandbox, f"/logs/{folder}", work.recorder.files, work.file_name(folder))
-    tampering.check(sandbox, leftovers)
+
+def verify_in(work: Assignment, sandbox: Sandbox, own: Baseline, collects: bool = True) -> Verification:
+    """Grade in the container that the agent worked in, or in one made from it, where the hooks have already run."""
+    spec = work.task.verifier
+    leftovers = tampering.clear(sandbox, own, tests_follow=not spec.in_agents_shell)
+    try:
+        tampering.check(sandbox, own, leftovers)
+        # The hooks come after the clearing, so that all that they write stays.
+        own.restore_tests(leftovers.fixed)
+        if collects:
+            handover.gather(work, sandbox, own).close()
+    except Fault as fault:
+        if fault.reason is Reason.TAMPERING:
+            _keep_logs(work, sandbox, leftovers.folders_with_files)
+        raise
+    _keep_logs(work, sandbox, ["agent", "artifacts"] if spec.collect else leftovers.folders_with_files)
     if work.keep_snapshot:
-        with uploading(sandbox) as upload:  # a regrade finds them there
-            _restore(upload, baked_in)
-        work.keep_snapshot(work, sandbox, leftovers.processes)
-    verification, files = _run_tests(work, sandbox, baked_in)
+        work.keep_snapshot(work, sandbox, [*leftovers.processes, *leftovers.tasks_processes])
+    ran, verification, files = _run_tests(work, sandbox)
+    if ran.session:
+        own.sessions.add(ran.session)
     if (verification.grade.reward or 0) >= PASS_MARK:
-        tests = [folders.inside(work.task_folder, folder) for folder in work.task.verifier.tests]
-        tampering.check_pass(sandbox, leftovers, files, tests)
+        tampering.check_pass(work, sandbox, own, leftovers, files)
     return verification
 
 
@@ -80,47 +95,39 @@ def verify_separately(work: Assignment, provider: environment.Provider, gathered
     work.recorder.say("Starting the verifier's own container")
     with provider.start(work) as sandbox:
         environment.prepare(work, sandbox)
-        emptied = shlex.join(["/logs/verifier", *gathered.folders])
-        line = f"chmod +x /tests/test.sh; find {emptied} -mindepth 1 -path /tests -prune -o -prune -exec rm -rf {{}} +"
-        if sandbox.run(Command(line, ROOT), Deadline(_MAKE_ROOM_TIMEOUT_SEC)).session is None:
+        line = "chmod +x /tests/test.sh"
+        if gathered.folders:
+            emptied = shlex.join(gathered.folders)
+            line += f"; find {emptied} -mindepth 1 -path /tests -prune -o -prune -exec rm -rf {{}} +"
+        if sandbox.run(Command(line, ROOT, is_ours=True), Deadline(_MAKE_ROOM_TIMEOUT_SEC)).session is None:
             raise Fault(Reason.ENVIRONMENT_FAILED, "No command can start in the verifier's container.")
-        gathered.deliver(sandbox)
-        return _run_tests(work, sandbox, {})[0]
+        gathered.deliver(sandbox, work.task.verifier.user or sandbox.user)
+        return _run_tests(work, sandbox)[1]
 
 
-def baked_in_tests(sandbox: Sandbox) -> BakedIn:
-    if sandbox.image_id in _images_without_tests:
-        return {}
-    with sandbox.download("/tests") as files:
-        found = {file.path: (file.content.read(), file.mode) for file in files if file.content and file.path}
-    if not found:
-        _images_without_tests.add(sandbox.image_id)
-    return found
+def _keep_logs(work: Assignment, sandbox: Sandbox, names: list[str]) -> None:
+    for name in names:
+        collect(sandbox, f"/logs/{name}", work.recorder.files, work.file_name(name))
 
 
-def _restore(upload: Upload, baked_in: BakedIn) -> None:
-    for path, (content, mode) in baked_in.items():
-        upload.file(f"/tests/{path}", content, mode)
-
-
-def _run_tests(work: Assignment, sandbox: Sandbox, baked_in: BakedIn) -> tuple[Verification, dict[str, bytes]]:
+def _run_tests(work: Assignment, sandbox: Sandbox) -> tuple[Ran, Verification, dict[str, bytes]]:
     spec = work.task.verifier
     sandbox.set_network(work.task.verifier_network)
     with uploading(sandbox) as upload:
-        _restore(upload, baked_in)
         if spec.parser:
             upload.file(f"/tests/{TEST_SCRIPT}", folders.inside(work.task_folder, TEST_SCRIPT).read_bytes(), 0o755)
         for folder in spec.tests:
-            upload.folder(folders.inside(work.task_folder, folder), "/tests", executable=["test.sh"])
+            upload.task_inputs(work.task_folder, folder, "/tests", executable=["test.sh"])
     deadline = Deadline(work.limits.verifier_timeout_sec)
     if spec.parser:
         ran, printed = _run_printing_tests(work, sandbox, deadline)
-        return _read(work, ran, {}, printed), {}
-    ran = sandbox.run(
-        Command("/tests/test.sh", spec.user, work.task_variables(spec.env)), deadline, work.recorder.write
-    )
+        return ran, _read(work, ran, {}, printed), {}
+    line = source("test.sh")
+    if spec.collect or spec.environment:  # hooks and artifacts come after the clearing, and may bring no result
+        line = f"rm -rf /logs/verifier/{{{','.join(_RESULT_FILES)},test-stdout.txt}}\n{line}"
+    ran = sandbox.run(Command(line, spec.user, work.task_env(spec.env)), deadline, work.recorder.write)
     files = collect(sandbox, "/logs/verifier", work.recorder.files, work.file_name("verifier"), _RESULT_FILES)
-    return _read(work, ran, files, ""), files
+    return ran, _read(work, ran, files, ""), files
 
 
 def _run_printing_tests(work: Assignment, sandbox: Sandbox, deadline: Deadline) -> tuple[Ran, str]:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import posixpath
+import shlex
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +26,7 @@ from trials.runner.docker import compose_config, compose_mounts, programs
 from trials.runner.docker.container import Container, Sidecar
 from trials.runner.docker.holdings import Holdings
 from trials.runner.docker.networks import Networks
+from trials.runner.docker.startup import Startup, health_check
 from trials.runner.docker.wiring import Wiring, proxy_variables
 from trials.runner.environment import log_folders
 
@@ -52,6 +54,7 @@ class Project:
         main = services[self._spec.service]
         self._keep_apart()
         self._apply_task_settings(main, storage_limit(main["image"]) if "build" not in main else None)
+        startup = self._take_over_start(main)
         networks = self._make_networks()
         compose_mounts.replace(self._held, self._document, main, posixpath.dirname(self._spec.file))
 
@@ -66,7 +69,10 @@ class Project:
         self._up(deadline, "--detach")
         if work.task.format == harbor_task.FORMAT:
             self._await_health(deadline)
-        return self._sandbox()
+        sandbox = self._sandbox()
+        if startup:
+            startup.wait(work, sandbox)
+        return sandbox
 
     def _get_images(self) -> None:
         """Through our own builder, so that each is built once per content and under a name of ours."""
@@ -75,12 +81,15 @@ class Project:
             if not (build := service.get("build")):
                 continue
             context = Path(_literal(build["context"]))
-            recipe = json.dumps([_digest(context) if context.is_relative_to(root) else "", build], sort_keys=True)
+            platform = service.get("platform", "")
+            recipe = json.dumps([_digest(root, context) if context.is_relative_to(root) else "", build], sort_keys=True)
+            recipe += platform
             source = EnvironmentSpec(
                 context=os.path.relpath(context, root),
                 dockerfile=_literal(build.get("dockerfile", "Dockerfile")),
                 build_args={key: _literal(value) for key, value in _given(build.get("args")).items()},
                 build_target=build.get("target", ""),
+                platform=platform,
                 context_digest=self._environment.context_digest,
                 variant=hashlib.sha256(recipe.replace(str(root), "").encode()).hexdigest()[:16],
             )
@@ -97,7 +106,23 @@ class Project:
             service.pop("pull_policy", None)
             service["image"] = built.get(service["image"], service["image"])
             if service["image"] not in built.values():
-                self._held.image(EnvironmentSpec(image=service["image"]))
+                self._held.image(EnvironmentSpec(image=service["image"], platform=service.get("platform", "")))
+
+    def _take_over_start(self, main: Service) -> Startup | None:
+        """None if Compose itself builds the image, whose entry point is then not known beforehand."""
+        if "build" in main:
+            main["init"] = True
+            return None
+        image = Startup.of(self._api.inspect_image(main["image"]))
+        entrypoint, command = _words(main.get("entrypoint")), _words(main.get("command"))
+        # As in Compose, an entry point of the service's own discards the image's command.
+        default = image.default_command if entrypoint is None else []
+        entrypoint = [*image.entrypoint] if entrypoint is None else entrypoint
+        startup = Startup(entrypoint, default, default if command is None else command)
+        program, *arguments = (word.replace("$", "$$") for word in startup.arguments(self._work.limits))
+        main.update(entrypoint=[program], command=arguments)
+        main.pop("init", None)
+        return startup
 
     def _keep_apart(self) -> None:
         self._document.pop("name", None)
@@ -119,7 +144,7 @@ class Project:
 
     def _apply_task_settings(self, main: Service, storage: dict[str, Any] | None) -> None:
         limits = self._work.limits
-        variables = self._work.task_variables(self._environment.env)
+        variables = self._work.task_env(self._environment.env)
         main["environment"] |= {name: value.replace("$", "$$") for name, value in variables.items()}
         if self._environment.network.mode == "allowlist":
             for service in self._services.values():
@@ -183,15 +208,19 @@ class Project:
         return ""
 
     def _sandbox(self) -> Container:
-        containers = {}
+        containers, configs = {}, {}
         for found in self._held.services():
-            kind = Container if _name(found) == self._spec.service else Sidecar
-            workdir = self._api.inspect_container(found["Id"])["Config"]["WorkingDir"] or "/"
-            containers[_name(found)] = kind(
+            name, kind = _name(found), Container if _name(found) == self._spec.service else Sidecar
+            config = configs[name] = self._api.inspect_container(found["Id"])["Config"]
+            workdir = config["WorkingDir"] or "/"
+            containers[name] = kind(
                 self._held.connection, found["Id"], found["ImageID"], workdir, self._work.stop, self._wiring
             )
+            containers[name].user = config["User"]
         main = containers.pop(self._spec.service)
         main.sidecars = containers
+        if self._work.task.format != harbor_task.FORMAT:  # a Harbor task has been awaited, with all its services
+            main.healthcheck = health_check(configs[self._spec.service], self._work.limits)
         main.open_folders(log_folders(self._work))
         return main
 
@@ -224,10 +253,17 @@ def _given(variables: dict[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (variables or {}).items() if value is not None}
 
 
+def _words(command: str | list[str] | None) -> list[str] | None:
+    """Compose 1 leaves a command that was written as one line so."""
+    if command is None:
+        return None
+    return [_literal(word) for word in (shlex.split(command) if isinstance(command, str) else command)]
+
+
 def _literal(text: object) -> str:
     return str(text).replace("$$", "$")
 
 
 @lru_cache(maxsize=4096)
-def _digest(context: Path) -> str:
-    return folders.digest(context) if context.is_dir() else ""
+def _digest(root: Path, context: Path) -> str:
+    return folders.digest(root, os.path.relpath(context, root)) if context.is_dir() else ""

@@ -30,7 +30,9 @@ def resolve(work: Assignment, spec: ComposeSpec, project: str) -> dict[str, Any]
         base, variables = Path(scratch, "base.json"), Path(scratch, "variables")
         base.write_text(json.dumps({"services": (implicit := _implicit_services(work, spec))}))
         # In the program's own environment, a task's LD_PRELOAD or PATH would run its code on this machine.
-        variables.write_text(compose_file.read(root, spec.file).dotenv + _dotenv(_variables(work, root / folder)))
+        compose = compose_file.read(root, spec.file)
+        defaults = _dotenv(compose.defaults(work.task.format))
+        variables.write_text(f"{defaults}\n{compose.dotenv}{_dotenv(_variables(work, root / folder))}")
         files = [*["-f", base] * bool(implicit), "-f", root / spec.file]
         arguments = ["--project-directory", root / folder, "--env-file", variables, *files]
         env = {**work.allowed_variables, **programs.own_variables()}
@@ -101,7 +103,8 @@ def _variables(work: Assignment, folder: Path) -> dict[str, str]:
         "CPUS": limits.cpus and f"{limits.cpus:g}",
         "MEMORY": limits.memory_mb and f"{limits.memory_mb}M",
     }
-    own = {name: value for name, value in work.task_variables(environment.env).items() if _PLAIN_NAME.fullmatch(name)}
+    variables = work.task_env(environment.env)
+    own = {name: value for name, value in variables.items() if _PLAIN_NAME.fullmatch(name)}
     return own | {name: str(value) for name, value in known.items() if value} | compose_file.VARIABLES[work.task.format]
 
 

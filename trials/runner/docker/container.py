@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from docker.errors import APIError, NotFound
 
-from trials.formats.task import Network
+from trials.formats.task import HealthCheck, Network
 from trials.outcomes import Reason
 from trials.runner.control import Deadline, Fault, Stop
 from trials.runner.docker import execs
@@ -36,7 +36,9 @@ class Container:
     ) -> None:
         self.id, self.image_id, self.workdir = container_id, image_id, workdir
         self.has_run_anything = False
-        self.runs_as_root = False  # whether the image's user is known to be root
+        self.user = ""
+        self.runs_services = False
+        self.healthcheck: HealthCheck | None = None
         self.terminal: Terminal | None = None
         self.sidecars: dict[str, Container] = {}
         self._connection, self._api, self._stop, self._wiring = connection, connection.api, stop, wiring
@@ -82,7 +84,7 @@ class Container:
     def kill(self, sessions: Collection[int], user: str) -> None:
         # Only a process's owner may see where its output goes, and only root may kill what it ran through sudo.
         for killer in dict.fromkeys([user or ROOT, ROOT]):
-            ran = self._exec(Command(script("kill", *sessions), killer), Deadline(_KILL_TIMEOUT_SEC))
+            ran = self._exec(Command(script("kill", *sessions), killer, is_ours=True), Deadline(_KILL_TIMEOUT_SEC))
         if ran.exit_code != 0:
             raise Fault(Reason.ENVIRONMENT_FAILED, f"A timed-out command could not be killed: {ran.output[-500:]}")
 
@@ -110,6 +112,13 @@ class Container:
                 if chunks:
                     self._connection.hang_up()
 
+    def last_output(self) -> str:
+        """The end of what its entry point printed."""
+        try:
+            return bytes(self._api.logs(self.id, tail=20)[-4_000:]).decode(errors="replace")
+        except APIError:  # some log drivers cannot be read back
+            return ""
+
     def changed_paths(self) -> dict[str, str]:
         with engine_faults("listing the changed files"):
             return {change["Path"]: _CHANGES[change["Kind"]] for change in self._api.diff(self.id) or ()}
@@ -135,9 +144,9 @@ class Container:
             if ran := self._run_in_waiting_shell(command, deadline, show):
                 return ran
             with ExitStack() as ending:
-                process = execs.Exec(self._api, self.id, command, self.shell, first)
+                process = execs.Exec(self._api, self.id, command, self.shell)
                 ending.callback(process.close)
-                ran = process.follow(self._stop, deadline, show, command.stays_after)
+                ran = process.run(command, self._stop, deadline, show, first)
                 if process.is_waiting:
                     self._waiting = process
                     self._connection.closing.push(ending.pop_all())
@@ -149,15 +158,15 @@ class Container:
         if process is None:
             return None
         with closing(process):
-            if command.user not in ROOT_NAMES or not (command.user or self.runs_as_root):
+            if (command.user or self.user) not in ROOT_NAMES:
                 return None
-            process.go_on_with(command)
-            ran = process.follow(self._stop, deadline, show)
+            exports = (f"export {shlex.quote(f'{name}={value}')} || exit" for name, value in command.env.items())
+            ran = process.run(replace(command, stays_after=""), self._stop, deadline, show, "\n".join(exports))
             return ran if ran.session or ran.timed_out else None
 
     def _check_alive(self) -> None:
         """A container that is being removed kills its commands before its state says so, hence the probe."""
-        if self._exec(Command("true", ROOT), Deadline(_KILL_TIMEOUT_SEC)).exit_code == 0:
+        if self._exec(Command("true", ROOT, is_ours=True), Deadline(_KILL_TIMEOUT_SEC)).exit_code == 0:
             return
         # Either it is dying, or the agent has wrecked its shell, which is no fault of the engine.
         self._stop.sleep(1)
@@ -171,14 +180,29 @@ class Container:
             for member in archive:
                 if with_folders or not member.isdir():
                     content = archive.extractfile(member) if member.isfile() else None
-                    path, link = member.name.partition("/")[2], member.linkname if member.issym() else ""
-                    yield SandboxFile(path, member.size, member.mode, content, link, member.isdir())
+                    yield SandboxFile(
+                        member.name.partition("/")[2],
+                        member.size,
+                        member.mode,
+                        content,
+                        link=member.linkname if member.issym() else "",
+                        is_folder=member.isdir(),
+                        modified=member.mtime,
+                        owner=(member.uid, member.gid),
+                        same_as=member.linkname.partition("/")[2] if member.islnk() else "",
+                    )
 
 
 class Sidecar(Container):
     """Another service of the task. It may lack bash, and may have ended, as one that only prepares data does."""
 
     shell = "sh"
+
+    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> Ran:
+        """Without bash, it is the worker that keeps the limit."""
+        ran = super().run(command, deadline, on_output)
+        deadline.check_undisturbed()
+        return ran
 
     def _check_alive(self) -> None:
         with engine_faults("inspecting a service"):

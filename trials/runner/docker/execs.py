@@ -1,59 +1,76 @@
 """Runs one command in a container, and streams its output."""
 
+import math
 import shlex
 import struct
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from trials.runner.control import POLL_SEC, Deadline, Stop
+from trials.outcomes import Reason
+from trials.runner.control import POLL_SEC, Deadline, Fault, Stop, clock
 from trials.runner.output import Excerpt
 from trials.runner.sandbox import Command, Ran
+from trials.runner.scripts import script, source
 
-# `read` holds the output back until we have the socket: the SDK loses what arrives together with the HTTP headers.
-# The pid is also the session's id, by which all that the command starts can be found again.
-# `cd` is done here, so that an agent that deletes its working directory can still be graded.
-_WRAPPER = 'read -r go; echo "$$"; cd "$1" 2>/dev/null; exec "$3" -c "$2" </dev/null 2>&1'
+# The shell reads its work from its input, so it prints nothing until we have the socket: the SDK loses what arrives
+# together with the HTTP headers. With --posix it reads no BASH_ENV, which the command's own shell does.
+_SHELLS = {"bash": ["bash", "--posix", "-s"], "sh": ["sh", "-s"]}
 _FRAME_HEADER = struct.Struct(">BxxxL")
 _EXCERPT_HEAD_BYTES, _EXCERPT_TAIL_BYTES = 16_000, 48_000
 _EXIT_STATUS_POLLS = 100
 _SEND_TIMEOUT_SEC = 60
+_KILLED = 137
+# The engine holds about 1 MB of unread output. Beyond that the command has to wait, and its last lines can be lost.
+_BACKLOG_BYTES, _BACKLOG_SEC = 512 << 10, 2
 
 
 class Exec:
-    """A process that the engine starts for a command. Starting one costs far more than most commands do."""
+    """A shell that the engine starts for a command. Starting one costs far more than most commands do."""
 
-    def __init__(self, api: Any, container: str, command: Command, shell: str, first: str) -> None:
-        """`first` is a silent line for sh."""
-        if command.stays_after:
-            first, command = f"{first}\nexec 3<&0", replace(command, line=f"{command.line}\nexec sh <&3 3<&-")
+    def __init__(self, api: Any, container: str, command: Command, shell: str) -> None:
         made = api.exec_create(
-            container,
-            _arguments(command, shell, first),
-            stdin=True,
-            user=command.user,
-            environment=dict(command.env),
-            workdir="/",
+            container, _SHELLS[shell], stdin=True, user=command.user, environment=dict(command.env), workdir="/"
         )
-        self.is_waiting = False
+        self.is_waiting = False  # for a further command
         self._api, self._id, self._shell = api, made["Id"], shell
         self._stream = api.exec_start(self._id, socket=True)
         self._socket = getattr(self._stream, "_sock", self._stream)
         self._frames = _frames(self._socket)
-        self._send("")
 
-    def go_on_with(self, command: Command) -> None:
-        """For one that `is_waiting`. The user stays the same."""
-        exports = [f"export {shlex.quote(f'{name}={value}')}" for name, value in command.env.items()]
-        self._send("; ".join([*exports, f"exec {shlex.join(_arguments(command, self._shell))} </dev/null"]))
+    def run(
+        self, command: Command, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], first: str = ""
+    ) -> Ran:
+        """`first` is a silent line for the shell. A command that timed out may have left processes to kill."""
+        seconds, sent_at = max(deadline.left, 0.001), time.monotonic()
+        # The pid is also the session's id, by which all that the command starts can be found again.
+        # `cd` is done here, so that an agent that deletes its working directory can still be graded.
+        start = f'exec 2>&1\n{first}\necho "$$"\ncd {shlex.quote(command.workdir)} 2>/dev/null'
+        self._send(f"{{\n{start}\n{self._launch(command, seconds)}\n}}")
+        ran = self._follow(stop, deadline, on_output, command.stays_after)
+        if ran.exit_code == _KILLED and time.monotonic() - sent_at >= seconds:
+            return Ran(None, ran.output, ran.session)
+        return ran
 
-    def follow(self, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], last_line: str = "") -> Ran:
-        """At the deadline this only stops reading: closing the stream kills nothing."""
-        self.is_waiting = False
+    def close(self) -> None:
+        self._stream.close()
+
+    def _launch(self, command: Command, seconds: float) -> str:
+        if command.stays_after:
+            return f"(set +o posix\n{command.line}\n) </dev/null"
+        if command.is_ours or self._shell != "bash":
+            return f"exec {self._shell} -c {shlex.quote(command.line)} </dev/null"
+        limit = math.ceil(seconds * 1000) if math.isfinite(seconds) else ""
+        return f"set +o posix\nkill_sessions() {{\n{source('kill.sh')}}}\n{script('run', command.line, limit)}"
+
+    def _follow(self, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], last_line: str) -> Ran:
+        self.is_waiting = has_ended = False
         output, session, first_line = Excerpt(_EXCERPT_HEAD_BYTES, _EXCERPT_TAIL_BYTES), None, b""
+        backlog = _Backlog()
         for data in self._frames:
             stop.check()
+            backlog.add(len(data))
             if session is None and data:
                 first_line += data
                 pid, newline, rest = first_line.partition(b"\n")
@@ -65,15 +82,15 @@ class Exec:
                     self.is_waiting = True
                     return Ran(0, output.text(), session)
             # A command whose session is not known yet could not be killed, so it gets a moment more.
-            if deadline.passed and (session or first_line or deadline.overdue > 10):
-                return Ran(None, output.text(), session)
+            if deadline.passed and not has_ended and (session or first_line or deadline.overdue > 10):
+                # It may have ended in time, with output that is still on its way.
+                if self._api.exec_inspect(self._id)["Running"]:
+                    return Ran(None, output.text(), session)
+                has_ended = True
         self.close()
         # With no pid, what came is the engine's own word on why the command could not start.
         text = output.text() if session else first_line.decode(errors="replace")
         return Ran(_exit_code(self._api, self._id, stop), text, session)
-
-    def close(self) -> None:
-        self._stream.close()
 
     def _send(self, line: str) -> None:
         self._socket.settimeout(_SEND_TIMEOUT_SEC)
@@ -82,8 +99,20 @@ class Exec:
         self._socket.settimeout(POLL_SEC)
 
 
-def _arguments(command: Command, shell: str, first: str = "") -> list[str]:
-    return ["sh", "-c", f"{first}\n{_WRAPPER}", "evalsite", command.workdir, command.line, shell]
+class _Backlog:
+    """Notices when so much output arrives right after a stall of the worker that the stall held the command up."""
+
+    def __init__(self) -> None:
+        self._stalled_sec, self._size = clock.stalled_sec, 0
+        self._catching_up: Deadline | None = None
+
+    def add(self, size: int) -> None:
+        if (stalled_sec := clock.stalled_sec) > self._stalled_sec:
+            self._stalled_sec, self._size, self._catching_up = stalled_sec, 0, Deadline(_BACKLOG_SEC)
+        if self._catching_up and not self._catching_up.passed:
+            self._size += size
+        if self._size > _BACKLOG_BYTES:
+            raise Fault(Reason.WORKER_LOST, "The worker stalled, and a command had to wait for its output to be read.")
 
 
 def _frames(socket: Any) -> Iterator[bytes]:

@@ -1,6 +1,5 @@
 """Starts a task's containers, and removes them whatever happens."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,7 +11,6 @@ from docker.types import DeviceRequest
 
 from trials.formats import terminal_bench_task
 from trials.formats.task import trust_refusal
-from trials.limits import Limits
 from trials.outcomes import Reason
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault
@@ -22,11 +20,12 @@ from trials.runner.docker.engine import Engine, engine_faults, explain
 from trials.runner.docker.holdings import Holdings
 from trials.runner.docker.images import Images
 from trials.runner.docker.networks import Networks
+from trials.runner.docker.startup import Startup, health_check, needing_bash
 from trials.runner.docker.wiring import Wiring
 from trials.runner.environment import log_folders
 from trials.runner.sandbox import Sandbox
 
-_SPARE_LIFETIME_SEC = 3600
+_CONTAINERD_STORE = ["driver-type", "io.containerd.snapshotter.v1"]
 # Terminal-Bench 1 waits for no service, but takes this long to start its recording, and its tasks count on that.
 _TERMINAL_BENCH_HEAD_START_SEC = 3
 
@@ -44,24 +43,24 @@ class DockerProvider:
             connection = self._engine.connect()
         with closing(connection), closing(Holdings(self._engine, self._images, connection, work)) as held:
             wiring = Wiring(held, self._networks)
-            with engine_faults("starting the container"):
+            with needing_bash(), engine_faults("starting the container"):
                 if work.task.environment.compose:
                     project = Project(held, self._networks, wiring)
-                    sandbox, runs_services = project.start(partial(self._storage_limit, held)), True
+                    sandbox = project.start(partial(self._storage_limit, held))
                 else:
-                    sandbox, runs_services = self._start_alone(held, wiring)
+                    sandbox = self._start_alone(held, wiring)
             if not work.role:
                 work.recorder.update(image_id=sandbox.image_id)
+            runs_services = sandbox.runs_services or work.task.environment.compose
             if runs_services and work.task.format == terminal_bench_task.FORMAT:
                 work.stop.sleep(_TERMINAL_BENCH_HEAD_START_SEC)
             yield sandbox
 
-    def _start_alone(self, held: Holdings, wiring: Wiring) -> tuple[Container, bool]:
-        """Also says whether its image runs something of its own."""
+    def _start_alone(self, held: Holdings, wiring: Wiring) -> Container:
         work, environment, limits = held.work, held.work.task.environment, held.work.limits
         image = held.image(environment)
         workdir = environment.workdir or image["Config"].get("WorkingDir") or "/"
-        has_entrypoint = bool(image["Config"].get("Entrypoint"))
+        startup = Startup.of(image)
         network, memory = wiring.first_network(environment.network), limits.memory_mb and f"{limits.memory_mb}m"
         host_config = held.api.create_host_config(
             nano_cpus=int(limits.cpus * 1e9) if limits.cpus else None,
@@ -75,27 +74,32 @@ class DockerProvider:
 
         def open_logs(container: str) -> None:
             made.append(Container(held.connection, container, image["Id"], workdir, work.stop, wiring))
-            made[-1].runs_as_root = (image["Config"].get("User") or "") in ROOT_NAMES
-            made[-1].open_folders(log_folders(work), can_wait=made[-1].runs_as_root and not has_entrypoint)
+            made[-1].user = image["Config"].get("User") or ""
+            made[-1].healthcheck = health_check(image["Config"], limits)
+            can_wait = made[-1].user in ROOT_NAMES and not startup.runs_services
+            made[-1].open_folders(log_folders(work), can_wait)
 
         run = partial(
             held.run_container,
             image["Id"],
             before_start=open_logs,
-            # As the first process, sleep cannot be killed from inside, and ends the container if we never return.
-            command=["sh", "-c", f"exec sleep {_lifetime(limits)}"],
-            environment=work.task_variables(environment.env) | (wiring.variables if has_entrypoint else {}),
+            entrypoint=startup.arguments(limits),
+            healthcheck={"test": ["NONE"]},  # we ask it ourselves, and only until it passes
+            environment=work.task_env(environment.env) | (wiring.variables if startup.runs_services else {}),
             working_dir=workdir,
             host_config=host_config,
         )
         wiring.members = [self._networks.on_shared(held.api, work, run) if network == self._networks.shared else run()]
-        return made[-1], has_entrypoint
+        startup.wait(work, made[-1])
+        return made[-1]
 
     def _storage_limit(self, held: Holdings, image: str) -> dict[str, Any] | None:
         """Only some storage drivers can set one, and the way to learn it is to try."""
         if not (size_mb := held.work.limits.storage_mb):
             return None
         option = {"size": f"{size_mb}M"}
+        if self._limits_storage is None and _CONTAINERD_STORE in (held.api.info().get("DriverStatus") or ()):
+            self._limits_storage = False  # it accepts the option, and ignores it
         if self._limits_storage is None:
             try:
                 config = held.api.create_host_config(storage_opt=option, network_mode="none")
@@ -108,11 +112,3 @@ class DockerProvider:
         if not self._limits_storage:
             held.work.recorder.say(f"This engine cannot limit storage, so the task's {size_mb:,} MB is not enforced")
         return option if self._limits_storage else None
-
-
-def _lifetime(limits: Limits) -> str:
-    steps = list(limits.steps.values()) or [limits]
-    if any(step.agent_timeout_sec is None for step in steps):
-        return "infinity"
-    phases = sum((step.agent_timeout_sec or 0) + step.verifier_timeout_sec + _SPARE_LIFETIME_SEC for step in steps)
-    return str(math.ceil(limits.agent_setup_timeout_sec + phases))

@@ -17,7 +17,7 @@ from trials.runner.sandbox import ROOT, Command
 
 TIMEOUT_SEC = 3600
 # What only keeps a container or a terminal open.
-_IDLE = re.compile(r"(\S*/)?(-?(ba)?sh( -[il]+| --login)?|tmux\b.*|sleep infinity|tail -f /dev/null)")
+_IDLE = re.compile(r"(\S*/)?(-?(ba)?sh( -[il]+| --login)?|tmux\b.*|((ba)?sh -c )?sleep infinity|tail -f /dev/null)")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Snapshots:
 
     def take(self, work: Assignment, container: Container, name: str, processes: list[str]) -> Taken:
         first = container.run(Command("tr '\\0' ' ' </proc/1/cmdline", ROOT), Deadline(60)).output.strip()
+        if not first.startswith("sleep "):  # it is an init system, and not our own first process
+            processes = [first, *processes]
         with closing(Connection(None, TIMEOUT_SEC)) as connection:
             api = connection.api
             inspected = api.inspect_container(container.id)
@@ -48,7 +50,7 @@ class Snapshots:
                 work.stop,
                 Deadline(TIMEOUT_SEC),
             )
-            running = [process for process in [first, *processes] if not _is_idle(process, inspected["Config"])]
+            running = [process for process in processes if not _IDLE.fullmatch(process)]
             running += [f"the service {service}" for service in container.sidecars]
             running += ["the mounts and settings of its Compose file"] * bool(work.task.environment.compose)
             running += ["the agent's shell"] * work.task.verifier.in_agents_shell
@@ -104,8 +106,3 @@ def _commit(api: Any, inspected: dict[str, Any], name: str) -> int:
     # No entry point: on a second start, it could reset the very files that are to be graded.
     api.commit(inspected["Id"], *name.split(":"), conf={"Entrypoint": [], "Cmd": ["true"], "Env": stale})
     return int(api.history(name)[0]["Size"])
-
-
-def _is_idle(process: str, config: dict[str, Any]) -> bool:
-    own_sleep = re.search(r"\bsleep \w+$", " ".join(config["Cmd"] or ()))
-    return bool(_IDLE.fullmatch(process) or (own_sleep and process.endswith(own_sleep[0])))

@@ -80,6 +80,7 @@ class DockerTerminal:
             on_output(data)
             if found := mark.search(recent := recent[-64:] + data):
                 self._session = self._session or int(found[2])
+                deadline.check_undisturbed()
                 return Ran(int(found[1]), output.text(), self._session)
             if not was_open:
                 return Ran(1, output.text(), self._session)

@@ -1,5 +1,6 @@
 """Scripts that run inside containers. Those for a task's own need only bash and coreutils."""
 
+import re
 import shlex
 from functools import cache
 from importlib.resources import files
@@ -7,7 +8,8 @@ from importlib.resources import files
 
 @cache
 def source(file: str) -> str:
-    return files(__name__).joinpath(file).read_text()
+    """Without its comments, in whose words a task's `pgrep -f` could find what it looks for."""
+    return re.sub(r"(?m)^ *#.*\n", "", files(__name__).joinpath(file).read_text())
 
 
 def script(name: str, *arguments: object) -> str:

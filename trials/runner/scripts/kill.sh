@@ -3,9 +3,9 @@
 HUP=1 TERM=15
 
 ignores() {
-  local name mask
-  while read -r name mask; do
-    if [[ $name == SigIgn: ]]; then return $((!(16#${mask: -8} >> ($2 - 1) & 1))); fi
+  local field mask
+  while read -r field mask; do
+    if [[ $field == SigIgn: ]]; then return $((!(16#${mask: -8} >> ($2 - 1) & 1))); fi
   done 2>/dev/null <"/proc/$1/status"
   return 1
 }
@@ -27,7 +27,8 @@ for ((round = 0, more = 1; more && round < 200; round++)); do
   list_processes
   for pid in "${pids[@]}"; do
     own=${session[pid]} up=${parent[pid]}
-    [[ ${doomed[pid]} ]] && continue
+    # A server that stays may still print through the helpers, which end by themselves once nothing does.
+    if [[ ${doomed[pid]} ]] || is_helper "$pid"; then continue; fi
     if [[ ${leader[own]} ]]; then
       under_nohup "$pid" "$own" && continue
     elif [[ ${doomed[up]} ]] && is_tool_call "$pid" "$up"; then
@@ -40,4 +41,4 @@ for ((round = 0, more = 1; more && round < 200; round++)); do
   done
 done
 kill -KILL "${doomed[@]}" 2>/dev/null
-exit 0
+true
