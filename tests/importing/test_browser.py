@@ -9,7 +9,7 @@ from tests.browser import browser, page, visitor  # noqa: F401
 from tests.harness import wait_for
 from tests.importing.files import harbor_job, harbor_trial, raised, tb_row, tb_run, trajectory, write
 from trials.importing import importer
-from trials.models import Attempt, Entry, Task, Upload
+from trials.models import Attempt, Entry, Job, Task, Upload
 from trials.shared_locks import holding
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -68,6 +68,18 @@ def test_files_archives_and_mistakes(visitor, tmp_path):  # noqa: F811
     upload(visitor, "Choose files", [])
     expect(visitor.get_by_role("alert")).to_contain_text("Choose a folder")
     wait_for(lambda: not Upload.objects.filter(finished_at=None).exists())
+
+
+def test_moving_a_job(visitor, load, tmp_path):  # noqa: F811
+    load(tb_run(tmp_path / "first", [tb_row("sort", run="first")]))
+    load(tb_run(tmp_path / "second", [tb_row("sort", run="second")]), dataset="mistake")
+    visitor.visit(Job.objects.get(name="second").get_absolute_url())
+    visitor.get_by_text("More", exact=True).click()
+    visitor.get_by_role("link", name="Move to another dataset").click()
+    visitor.get_by_label("Dataset", exact=True).fill("core@0.1")
+    visitor.get_by_role("button", name="Move the job").click()
+    expect(visitor.get_by_text("Moved second to core@0.1.")).to_be_visible()
+    assert Task.objects.get().trials.count() == 2
 
 
 def test_an_upload_whose_server_died_says_so(user_client):

@@ -37,6 +37,7 @@ def test_spellings_of_false(load, tmp_path, false):
         (goose_eval(calls=3), "error", "reward_missing"),
         (goose_eval(score={"Float": "NaN"}), "error", "reward_invalid"),
         (goose_eval(errors=["the extension did not start"]), "error", "unknown"),
+        (goose_eval(errors=["Toolshim augmentation failed: connection refused"]), "error", "server_error"),
         (goose_eval(score=0, prompt_error={"String": "Rate limit exceeded: slow down"}), "error", "server_error"),
     ],
 )
@@ -54,6 +55,9 @@ def test_verdicts(load, tmp_path, result, outcome, reason):
         ),
         (goose_says("Ran into this error: Authentication error: no such key."), "provider_refused"),
         (goose_says("Ran into this error: Context length exceeded: too long."), "agent_limit"),
+        (goose_says("Unable to continue: Context limit still exceeded after compaction."), "agent_limit"),
+        (goose_says("Half an ans") | {"metadata": {"outputTokenLimitReached": True}}, "agent_limit"),
+        (goose_says("Ran into this error: Server error: 500") | {"metadata": {"inference": {}}}, ""),
         (goose_says("The post explains Server error pages and their error_code."), ""),
         (goose_says("Ran into this error: Server error: 500. Why?", role="user"), ""),
     ],
@@ -62,6 +66,12 @@ def test_sessions_as_evidence(load, tmp_path, message, reason):
     goose_folder(tmp_path / "bench/acme-one/run-0", goose_eval(score=0), message)
     load(tmp_path)
     assert list(Trial.objects.values_list("reason", "suspect")) == [(reason, "")]
+
+
+def test_a_fault_of_the_tool_shim_that_an_eval_went_on_after_makes_a_suspect(load, tmp_path):
+    result = goose_eval(score=0, errors=["Toolshim augmentation failed: connection refused"])
+    load(write(tmp_path / "acme-one.json", summary(result)))
+    assert "Toolshim" in Trial.objects.get().suspect
 
 
 def test_gooses_own_notice_of_an_empty_account(load, tmp_path):

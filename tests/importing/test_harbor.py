@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.importing.files import at, harbor_job, harbor_trial, raised, span, trajectory
@@ -6,6 +8,7 @@ from trials.formats.rewards import read_ctrf
 from trials.importing import rewards
 from trials.models import Attempt, Dataset, Entry, Job, Trial
 
+CODEX_QUOTA = {"type": "turn.failed", "error": {"message": "You've hit your usage limit."}}
 NOT_STARTED = {"agent_execution": None, "agent_setup": None}
 
 
@@ -174,6 +177,7 @@ def test_a_trial_brings_all_its_evidence(load, tmp_path):
         ({"agent/scout.txt": "API Error: 503 Service Unavailable"}, "error", False),
         ({"artifacts/logs/trajectory.json": trajectory("API Error: 503 Service Unavailable")}, "error", False),
         ({"agent/scout.txt": "API Error: 503 Service Unavailable\nAll done."}, "failed", True),
+        ({"agent/codex.txt": json.dumps(CODEX_QUOTA)}, "error", False),
         ({"agent/terminal.pane": "openai.RateLimitError: Error code: 429"}, "failed", False),
         ({"verifier/test-stdout.txt": "test.sh: line 3: uvx: command not found"}, "failed", True),
     ],

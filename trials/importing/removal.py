@@ -6,9 +6,9 @@ from django.core.files.storage import default_storage
 from django.db import connection, transaction
 from django.db.models import F
 
-from trials import activity, artifacts, lifecycle, logs
+from trials import activity, artifacts, lifecycle, logs, regrouping
 from trials.errors import InputError
-from trials.models import Attempt, Dataset, Entry, Job, Task, Trial
+from trials.models import Attempt, Dataset, Job, Task, Trial
 from trials.outcomes import UNFINISHED
 
 _BATCH = 200
@@ -22,7 +22,7 @@ def delete_job(job: Job) -> None:
         if job.regrades.filter(finished_at=None).exists():
             raise InputError(f"{job} is being regraded. Wait for the regrade, or cancel it first.")
         datasets = list(job.versions.values_list("dataset", flat=True))
-        entries = list(job.lanes.values_list("entry", flat=True))
+        entries = regrouping.entry_ids_of(job)
         Attempt.objects.filter(trial__in=job.trials.all()).update(trial_id=-F("trial_id"))
         with connection.cursor() as cursor:  # the ORM would load every trial, to look for attempts that are gone
             cursor.execute(f"DELETE FROM {Trial._meta.db_table} WHERE job_id = %s", [job.pk])
@@ -35,7 +35,7 @@ def forget_unused(datasets: list[int], entries: list[int]) -> None:
     """Remove what only results had brought, so that a mistaken import leaves no trace."""
     Task.objects.filter(dataset__in=datasets, digest="", trials=None).delete()
     Dataset.objects.filter(pk__in=datasets, tasks=None).delete()
-    Entry.objects.filter(pk__in=entries, label="", lanes=None, aliases=None, merged_into=None).delete()
+    regrouping.forget_unused(entries)
 
 
 def remove_held(holder: int | None = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import field_validator
 
 from trials import evidence
+from trials.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
 from trials.formats.results import atif, goose_session
 from trials.formats.results.fields import Name, Record, in_utc
 from trials.formats.results.folders import Folder
@@ -63,22 +64,31 @@ def read_time(text: str) -> datetime | None:
 
 
 def _fault(result: Eval, metrics: dict[str, Value], steps: list[atif.Step]) -> Fault:
-    if steps and steps[-1]["source"] == "system":
-        notice = steps[-1]
-        if fault := evidence.fault_in_goose_notice(notice["message"], notice["extra"]["notification"]):
-            return Fault(fault.reason, Phase.AGENT, fault.line)
+    if fault := goose_session.ending_fault(steps):
+        return Fault(fault.reason, Phase.AGENT, fault.line)
     # An eval that has metrics got over whatever it logged.
     messages = [] if metrics else [problem.message for problem in result.errors]
     if isinstance(prompt_error := metrics.get("prompt_error"), str) and prompt_error:
         messages.append(prompt_error)
     for message in messages:
-        if fault := evidence.fault_in_goose_notice(message) or evidence.fault_in_exception(message):
+        if fault := fault_in_goose_notice(message) or evidence.fault_in_exception(message):
             return Fault(fault.reason, Phase.AGENT, fault.line)
     if not metrics:
         return Fault(Reason.UNKNOWN, Phase.AGENT, "\n".join(["The eval crashed, and left no metrics.", *messages]))
     if isinstance(score := metrics.get("score"), str):
         return Fault(Reason.REWARD_INVALID, Phase.VERIFIER, f"The score is {score!r}")
     return Fault()
+
+
+def _suspicion(result: Eval, steps: list[atif.Step]) -> str:
+    if goose_session.own_last_words(steps).startswith(GOOSE_EMPTY_REPLY):
+        return "The model service gave only empty replies"
+    return evidence.suspicion("\n".join(problem.message for problem in result.errors))
+
+
+def _words(step: atif.Step) -> str:
+    """A model that only speaks of a fault has not met one."""
+    return "(the model's words)" if step.get("extra", {}).get("of_model") else step["message"]
 
 
 def contents(
@@ -106,9 +116,9 @@ def contents(
         fault=_fault(result, metrics, steps),
         rewards=rewards,
         grades=[FoundGrade(rewards, tests, output)] if metrics else [],
-        suspect=evidence.suspicion("\n".join(problem.message for problem in result.errors)),
+        suspect=_suspicion(result, steps),
         agent_started=True,
-        agent_output="\n".join(atif.agent_messages(trajectory)),
+        agent_output="\n".join(_words(step) for step in steps if step["source"] == "agent"),
         # Goose records one total, which must not pass for either input or output.
         usage=Usage(),
         started_at=started_at,

@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from trials.agent_endings import fault_in_goose_notice
 from trials.formats.results import atif
 from trials.formats.results.folders import Unreadable, parse_json, read_bytes
 from trials.formats.results.found import Notes
+from trials.outcomes import Reason
+from trials.provider_faults import ProviderFault
 
 
 def steps(path: Path, notes: Notes) -> list[atif.Step]:
@@ -38,6 +41,20 @@ def transcript(found: list[atif.Step]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def own_last_words(found: list[atif.Step]) -> str:
+    """What the assistant said last, unless Goose marks it as the model's. Goose's notices come as the assistant's."""
+    last = found[-1] if found else {}
+    is_own = last.get("source") == "agent" and not last.get("extra", {}).get("of_model")
+    return last["message"] if is_own else ""
+
+
+def ending_fault(found: list[atif.Step]) -> ProviderFault | None:
+    marks = found[-1].get("extra", {}) if found else {}
+    if marks.get("cut_at_token_limit"):
+        return ProviderFault(Reason.AGENT_LIMIT, "The reply was cut at the token limit.")
+    return fault_in_goose_notice(own_last_words(found), marks.get("notification", ""))
+
+
 def _object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
@@ -49,19 +66,27 @@ def _add(message: dict[str, Any], found: list[atif.Step]) -> None:
     results = [_result(part) for part in parts if part.get("type") == "toolResponse"]
     if results and found:
         found[-1].setdefault("observation", {"results": []})["results"] += results
-    for part in parts:
-        if part.get("type") == "systemNotification":
-            kind = {"notification": str(part.get("notificationType", ""))}
-            found.append({"source": "system", "message": str(part.get("msg", "")), "extra": kind})
-    text = atif.text_of(content)
+    notices = [part for part in parts if part.get("type") == "systemNotification"]
+    text = atif.text_of(content) or "\n".join(str(notice.get("msg", "")) for notice in notices)
     if not (text or calls):
         return
     step: atif.Step = {"source": "agent" if message["role"] == "assistant" else "user", "message": text}
     if isinstance(created := message.get("created"), int) and 0 < created < 1 << 33:
         step["timestamp"] = datetime.fromtimestamp(created, UTC).isoformat()
+    if marks := _marks(_object(message.get("metadata")), notices):
+        step["extra"] = marks
     if calls:
         step["tool_calls"] = calls
     found.append(step)
+
+
+def _marks(metadata: dict[str, Any], notices: list[dict[str, Any]]) -> dict[str, Any]:
+    marks = {
+        "notification": str(notices[-1].get("notificationType", "")) if notices else "",
+        "of_model": "inference" in metadata,
+        "cut_at_token_limit": bool(metadata.get("outputTokenLimitReached")),
+    }
+    return {name: value for name, value in marks.items() if value}
 
 
 def _call(part: dict[str, Any]) -> dict[str, Any]:
