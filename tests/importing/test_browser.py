@@ -49,7 +49,8 @@ def test_from_a_folder_to_labels_and_entries(visitor, tmp_path):  # noqa: F811
     expect(visitor.get_by_text("The entry is now called Baseline.")).to_be_visible()
     visitor.get_by_role("checkbox", name=MARKUP).check()
     visitor.get_by_label("Merge the ticked entries into").select_option(label="Baseline")
-    visitor.once("dialog", lambda dialog: dialog.accept())
+    visitor.get_by_role("button", name="Merge").click()
+    expect(visitor.get_by_role("heading", level=1)).to_contain_text("Merge")
     visitor.get_by_role("button", name="Merge").click()
     expect(visitor.get_by_text("Moved 1 trial to Baseline.")).to_be_visible()
     assert Entry.objects.get(label="Baseline").trials.count() == 2

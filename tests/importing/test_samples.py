@@ -90,6 +90,8 @@ def test_resumed_harbor_job(load, samples, order):
 def test_older_harbor(load, samples):
     load(samples / "harbor-2026-04")
     assert tally("glm-5-openclaw") == (37, 48, 4)
+    assert Entry.objects.count() == 1  # though the time to build was raised in mid-job
+    assert all(trial.input_tokens >= trial.cached_tokens for trial in Trial.objects.exclude(cached_tokens=None))
     assert reasons(outcome="passed")["agent_timeout"] == 7
     assert reasons(outcome="error") == {"reward_missing": 4}
     assert {trial.task.name for trial in Trial.objects.exclude(suspect="")} == {

@@ -35,6 +35,14 @@ def test_a_merge_outlasts_further_imports(load, spelled_twice):
     assert Job.objects.get().lanes.get().entry == kept
 
 
+def test_a_merge_goes_with_the_last_job_of_its_entries(load, spelled_twice):
+    job, kept, merged = spelled_twice
+    entries.merge([merged], kept)
+    removal.delete_job(Job.objects.get())
+    load(job)
+    assert len(leaderboard()) == 2
+
+
 def test_merges_chain_and_never_loop(spelled_twice):
     _, kept, merged = spelled_twice
     entries.merge([merged], kept)

@@ -1,14 +1,15 @@
 """Turns staged attempts into a job's trials, in one short transaction: the job appears whole or not at all."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache
 from itertools import count
 
 from django.db.models import Count, Q
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from trials import lifecycle
+from trials import lifecycle, regrouping
 from trials.errors import InputError
 from trials.formats.results import harbor
 from trials.importing import linking, refiling, regrades, trial_rows
@@ -23,7 +24,7 @@ from trials.outcomes import Outcome
 _MOST_MISSING = 10**9  # the column has 32 bits
 
 Slot = tuple[int, int]  # task, entry
-Coming = tuple[float, int, int | None]  # order, attempt, and its own entry if that was merged into the slot's
+Coming = tuple[float, int]  # order, attempt
 
 
 def publish(staged: Staged, choices: Choices, notes: Reporter) -> JobReport | None:
@@ -37,7 +38,9 @@ def publish(staged: Staged, choices: Choices, notes: Reporter) -> JobReport | No
         _name_trials(staged, notes)
         if staged.count:
             job, is_new = _job(staged)
-            new_trials, new_attempts = _add_trials(job, staged, choices, notes)
+            with regrouping.apart(job):
+                new_trials, new_attempts = _add_trials(job, staged, choices, notes)
+            refiling.sum_up(job, staged.found.times)
         else:
             job = Job.objects.defer("lock").get(pk=staged.known_jobs.most_common(1)[0][0])
             is_new, new_trials, new_attempts = False, 0, 0
@@ -59,7 +62,6 @@ def _add_trials(job: Job, staged: Staged, choices: Choices, notes: Reporter) -> 
         first, *others = (lane.entry.overrides for lane in job.lanes.select_related("entry"))
         shared = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
         Job.objects.filter(pk=job.pk).update(import_key=job.import_key, overrides=shared)
-    refiling.sum_up(job, staged.found.times)
     return len(new), len(continued)
 
 
@@ -82,10 +84,13 @@ def _note_missing(job: Job, staged: Staged, notes: Reporter) -> None:
     planned = min(found.planned_trials, _MOST_MISSING)
     missing = max(planned - job.trials.count() - elsewhere, 0)
     Job.objects.filter(pk=job.pk).update(missing_trials=missing)
-    present = dict(job.trials.values_list("entry").annotate(Count("pk")).order_by())
+    present = list(job.trials.values_list("entry", Coalesce("merged_from", "entry")).annotate(Count("pk")).order_by())
     share = planned // max(found.planned_entries, len(present), 1)
-    for entry, trials in present.items():
-        job.lanes.filter(entry=entry).update(missing_trials=min(max(share - trials, 0), missing))
+    lacking: Counter[int] = Counter()
+    for entry, _, trials in present:
+        lacking[entry] += max(share - trials, 0)
+    for entry, trials in lacking.items():
+        job.lanes.filter(entry=entry).update(missing_trials=min(trials, missing))
     if missing:
         notes.skipped(found.path, f"it is unfinished, as {missing:,} of its {planned:,} planned trials have no result")
 
@@ -129,15 +134,14 @@ def _link(job: Job, staged: Staged, choices: Choices, notes: Reporter) -> dict[S
         # So it does with its entries: a set-up that it had before is the entry that it was then.
         known = staged.known_entries.get((job.pk, setup))
         entry = Entry.objects.get(pk=known) if known else Entry.of(**json.loads(setup))
-        Lane.objects.get_or_create(job=job, entry=entry.counts_as)
+        Lane.objects.get_or_create(job=job, entry=entry)
+        if entry.merged_into:
+            notes.guessed(f"{entry} counts under {entry.merged_into}, into which it was merged. Entries can undo that.")
         return entry
 
     arrivals: defaultdict[Slot, list[Coming]] = defaultdict(list)
     for cell, attempts in staged.new.items():
-        entry = entry_of(cell.setup)
-        merged_from = entry.pk if entry.merged_into_id else None
-        slot = tasks[cell.dataset][cell.task].pk, entry.counts_as.pk
-        arrivals[slot] += [(order, pk, merged_from) for order, pk in attempts]
+        arrivals[tasks[cell.dataset][cell.task].pk, entry_of(cell.setup).pk] += attempts
     return arrivals
 
 
@@ -157,10 +161,9 @@ def _place(
     continued: list[tuple[int, int, bool]] = []
     refused = 0
     for slot, attempts in arrivals.items():
-        coming = [facts.get(pk) or Arrival(pk, "", None) for _, pk, _ in sorted(attempts)]
-        merged_from = {pk: entry for _, pk, entry in attempts}
+        coming = [facts.get(pk) or Arrival(pk, "", None) for _, pk in sorted(attempts)]
         placement = place(present[slot], coming, staged.found.repeats, whole=staged.found.whole)
-        new += [NewTrial(*slot, repeat, merged_from[pk], pk in staged.started, pk) for repeat, pk in placement.new]
+        new += [NewTrial(*slot, repeat, pk in staged.started, pk) for repeat, pk in placement.new]
         continued += [(*pair, False) for pair in placement.later] + [(*pair, True) for pair in placement.earlier]
         refused += len(placement.refused)
     if refused:

@@ -4,18 +4,25 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from django.db.models import Count, QuerySet
+from django.db.models.functions import Coalesce
 
 from trials.models import Trial
 from trials.outcomes import Outcome
 
 HEADER = ("dataset", "task", "agent", "model", "trials", "reasons", "jobs")
 
-_GROUP = ("task__dataset__name", "entry__agent", "entry__model", "entry", "task__name")
+_GROUP = ("task__dataset__name", "agent", "model", "own_entry", "task__name")
 
 
 def rows(trials: QuerySet[Trial]) -> Iterator[tuple[object, ...]]:
     """One for each entry and task, with the number of its trials to re-run."""
     errors = Trial.objects.filter(pk__in=trials.filter(outcome=Outcome.ERROR).order_by().values("pk"))
+    # A trial of a merged entry is run again as what it was.
+    errors = errors.annotate(
+        own_entry=Coalesce("merged_from", "entry"),
+        agent=Coalesce("merged_from__agent", "entry__agent"),
+        model=Coalesce("merged_from__model", "entry__model"),
+    )
     counted = errors.values_list(*_GROUP, "reason", "job__name").annotate(Count("pk")).order_by(*_GROUP)
     for (dataset, agent, model, _, task), group in groupby(counted, key=lambda row: row[: len(_GROUP)]):
         reasons, jobs, counts = zip(*(row[len(_GROUP) :] for row in group), strict=True)

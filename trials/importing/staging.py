@@ -168,7 +168,7 @@ class Stager:
         self._staged.learn_keys(found.config)
         masker, contents = self._staged.masker, found.read()
         cell = Cell(
-            self._choices.dataset or masker.text(found.dataset)[:180],
+            self._choices.dataset or _plain_name(masker.text(found.dataset))[:180],
             Content(masker.text(found.task)[:300], masker.text(found.checksum)[:100]),
             masker.text(found.suite)[:200],
             self._setup(found),
@@ -261,6 +261,11 @@ class Stager:
         if has_log:
             self._store_log(draft.attempt, draft.contents)
         return has_log or bundle is not None
+
+
+def _plain_name(name: str) -> str:
+    """One that a person can see and type."""
+    return "".join(filter(str.isprintable, name)).strip() or "imported"
 
 
 def _add(bundle: Bundle, name: str, path: Path | None) -> None:

@@ -18,7 +18,6 @@ class NewTrial(NamedTuple):
     task_id: int
     entry_id: int
     repeat: int
-    merged_from_id: int | None
     agent_started: bool
     attempt: int
 

@@ -31,7 +31,6 @@ class Settings(Record):
     options: dict[str, Any] | None = Field(default=None, validation_alias=AliasPath("kwargs"))
     env: dict[str, Any] | None = None
     override_timeout_sec: Amount | None = None
-    override_setup_timeout_sec: Amount | None = None
     max_timeout_sec: Amount | None = None
     override_cpus: Amount | None = None
     override_memory_mb: Count | None = None
@@ -52,8 +51,6 @@ class Config(Record):
     timeout_multiplier: Amount | None = None
     agent_timeout_multiplier: Amount | None = None
     verifier_timeout_multiplier: Amount | None = None
-    agent_setup_timeout_multiplier: Amount | None = None
-    environment_build_timeout_multiplier: Amount | None = None
     task: Settings = Field(default_factory=Settings)
     agent: Settings = Field(default_factory=Settings)
     verifier: Settings = Field(default_factory=Settings)
@@ -81,12 +78,11 @@ def entry_variables(variables: dict[str, Any]) -> dict[str, str]:
 
 
 def _overrides(config: Config) -> dict[str, float]:
+    """The time to build and to install changes no verdict, and people raise it in mid-job, so it is left out."""
     agent, verifier, environment = config.agent, config.verifier, config.environment
     of_phases = {
         "agent_timeout_multiplier": config.agent_timeout_multiplier,
         "verifier_timeout_multiplier": config.verifier_timeout_multiplier,
-        "agent_setup_timeout_multiplier": config.agent_setup_timeout_multiplier,
-        "build_timeout_multiplier": config.environment_build_timeout_multiplier,
     }
     return differing(
         timeout_multiplier=config.timeout_multiplier,
@@ -94,7 +90,6 @@ def _overrides(config: Config) -> dict[str, float]:
         **{name: value for name, value in of_phases.items() if value != (config.timeout_multiplier or 1)},
         agent_timeout_sec=agent.override_timeout_sec,
         agent_max_timeout_sec=agent.max_timeout_sec,
-        agent_setup_timeout_sec=agent.override_setup_timeout_sec,
         verifier_timeout_sec=verifier.override_timeout_sec,
         verifier_max_timeout_sec=verifier.max_timeout_sec,
         cpus=environment.override_cpus,
