@@ -60,15 +60,6 @@ def matching(names: Iterable[str], candidates: Mapping[str, Named]) -> dict[str,
     return found
 
 
-def find_dataset(name: str) -> Dataset:
-    """By its name, which may leave out the `@version` that imported results gave it."""
-    found = list(Dataset.objects.filter(name=name) or Dataset.objects.filter(name__startswith=f"{name}@"))
-    if len(found) != 1:
-        known = ", ".join(dataset.name for dataset in found or Dataset.objects.all()) or "none"
-        raise InputError(f"There is no dataset {name!r}. Datasets: {known}.")
-    return found[0]
-
-
 def from_sheet(dataset: Dataset, data: bytes, name: str) -> Labelled:
     """A cell with a value replaces the task's label. An empty cell leaves it."""
     sheet = label_sheet.read(data, name)

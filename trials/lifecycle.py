@@ -67,7 +67,7 @@ def claim(worker: Worker) -> Attempt | RegradedAttempt | None:
             choice.state, choice.worker, choice.tries = RegradedAttempt.State.RUNNING, worker, choice.tries + 1
             choice.save(update_fields=["state", "worker", "tries"])
             return choice
-        return choice and _start_attempt(choice, worker)
+        return _start_attempt(choice, worker) if choice else None
 
 
 def _start_attempt(choice: scheduling.Choice, worker: Worker) -> Attempt:

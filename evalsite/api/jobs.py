@@ -54,6 +54,7 @@ class GateQuery(Schema):
 class Gate(Schema):
     exit_code: int = Field(description="0 passed, 1 failed, 3 cannot judge.")
     sentence: str
+    pairings: list[str] = Field(description="Which entry was compared with which of the baseline, where they differ.")
     markdown: str
 
 

@@ -102,3 +102,13 @@ def test_deleting_a_job_from_its_live_page_leads_to_the_list(visitor, tmp_path, 
     visitor.get_by_role("button", name="Delete job").click()
     expect(visitor.get_by_text(f"Deleted {job}.")).to_be_visible()
     assert visitor.url.endswith("/jobs/")
+
+
+def test_cancelling_a_failing_trial_does_not_raise_the_score(user_client, tmp_path):
+    job = make_job(tmp_path, repeats=3)
+    play(PASS, Verdict(phase=Phase.VERIFIER, cancelled=True))
+    lifecycle.cancel_job(job)
+    [row] = rows(user_client.get(reverse("export", args=["leaderboard"]), {"job": job.pk}))
+    assert (float(row["score"]), float(row["score_max"])) == (0.5, 1)
+    page = words(user_client.get(job.get_absolute_url()))
+    assert ("50.0%" in page, "1 trial was cancelled after the agent had started" in page) == (True, True)
