@@ -54,7 +54,7 @@ class Exec:
         return ran
 
     def close(self) -> None:
-        self._stream.close()
+        close_stream(self._stream)
 
     def _launch(self, command: Command, seconds: float) -> str:
         if command.stays_after:
@@ -97,6 +97,13 @@ class Exec:
         with suppress(ConnectionError):  # it has ended or never started, and the stream says why
             self._socket.sendall(f"{line}\n".encode(errors="replace"))
         self._socket.settimeout(POLL_SEC)
+
+
+def close_stream(stream: Any) -> None:
+    """The SDK's response owns the socket, and would hold it until the garbage collector comes by."""
+    if (response := getattr(stream, "_response", None)) is not None:
+        response.close()
+    stream.close()
 
 
 class _Backlog:

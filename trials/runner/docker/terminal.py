@@ -9,6 +9,7 @@ from typing import Any
 
 from trials.outcomes import Reason
 from trials.runner.control import POLL_SEC, Deadline, Fault, Stop
+from trials.runner.docker.execs import close_stream
 from trials.runner.output import Excerpt, Tail
 from trials.runner.sandbox import TERMINAL_COLUMNS, TERMINAL_ROWS, Command, Ran
 
@@ -123,4 +124,4 @@ class DockerTerminal:
                 self._unread.add(data)
                 self.is_open &= bool(data)
                 self._arrived.notify()
-        self._stream.close()
+        close_stream(self._stream)
