@@ -25,6 +25,7 @@ usage: evalsite COMMAND [options]
   cancel     cancel a job
   import     read results of Harbor, Terminal-Bench or Goose
   move       move an imported job to another dataset
+  entry      list, rename or merge the rows of leaderboards
   export     write tasks, trials, attempts or a leaderboard
   gate       pass or fail a job by its score, for CI
   worker     run trials, without the dashboard

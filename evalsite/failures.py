@@ -28,6 +28,12 @@ def full_disk(error: BaseException | None) -> str:
     return ""
 
 
+def require_room() -> None:
+    """For a command that waits for workers. They wait for room without end, and cannot even record that they do."""
+    if _data_folder_is_full():
+        raise OSError(errno.ENOSPC, "No space left in the data folder")
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error

@@ -48,7 +48,12 @@ def _load(path: Path) -> dict[str, Path]:
         if has_our_prefix and _is_unknown(name):
             raise _no_such_setting(name, f" in {path}")
     added = {name: value for name, value in variables.items() if name not in os.environ}
-    os.environ.update(added)
+    for name, value in added.items():
+        try:
+            os.environ[name] = value
+        except UnicodeEncodeError:
+            problem = "has a character that this locale lacks. Use a UTF-8 locale"
+            raise ImproperlyConfigured(f"{name} in {path} {problem}.") from None
     return dict.fromkeys(added, path)
 
 

@@ -40,10 +40,10 @@ _ROUTES = {
         trial-evidence job-harbor
         api:api-root api:me api:agents api:datasets api:dataset api:dataset-tasks api:jobs api:job api:job-gate
         api:job-report api:trials api:trial api:attempt-log api:attempt-file api:attempt-trajectory
-        api:leaderboard api:export api:imports api:import
+        api:leaderboard api:export api:imports api:import api:entries
     """,
     ADMINS_WRITE: """
-        agents models
+        agents models api:prices
     """,
     OPERATORS: """
         launch launch-plan launch-entry launch-starter launch-save launch-open import dataset-reward-key worker-prune
@@ -51,6 +51,7 @@ _ROUTES = {
         job-pause job-resume job-limits job-cancel job-hide job-delete trial-cancel trial-rerun trial-void
         job-move api:job-move rerun rerun-ticked void-ticked shares share-revoke
         api:job-pause api:job-resume api:job-cancel api:job-rerun api:trial-cancel api:trial-rerun api:trial-void
+        api:entry api:entry-merge api:entry-unmerge
     """,
     ADMINS: """
         agent-new agent-next agent-remove endpoint endpoint-remove price price-remove model-test

@@ -12,7 +12,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from evalsite.api import about, datasets, imports, jobs, results, trials
+from evalsite.api import about, datasets, entries, imports, jobs, prices, results, trials
 from evalsite.failures import full_disk
 from trials.errors import InputError, NotAllowed
 from trials.job_specs import explain
@@ -37,11 +37,21 @@ class Token(HttpBearer):
 class _StorableJson(Parser):
     def parse_body(self, request: HttpRequest) -> Any:
         try:
-            body = json.loads(request.body)
+            body = json.loads(request.body, object_pairs_hook=_each_key_once)
             _check_storable(body)
         except (ValueError, RecursionError) as error:
             raise InputError(f"The body is not JSON that can be stored: {str(error)[:200]}.") from None
         return body
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python would keep the last value of a key, and drop the others in silence."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"it gives {key[:60]!r} twice")
+        found[key] = value
+    return found
 
 
 def _check_storable(value: Any, depth: int = 0) -> None:
@@ -65,7 +75,7 @@ api = NinjaAPI(
     parser=_StorableJson(),
     openapi_url=None,
 )
-for module in (jobs, trials, results, datasets, imports, about):
+for module in (jobs, trials, results, datasets, entries, imports, prices, about):
     api.add_router("", module.calls)
 
 

@@ -50,13 +50,13 @@ def test_the_link_keeps_to_what_was_shared(results, tmp_path):
     assert "unreleased" not in Client().get(f"{link}?job={later.pk}&dataset={later.versions.get().dataset_id}").text
 
 
-def test_renaming_an_entry_hides_its_options(db, tmp_path):
+def test_the_link_shows_no_command_line(db, tmp_path):
     make_job(tmp_path, entries=[EntryRequest("command", options={"run": "cat the-answer"})])
     play(PASS)
     link = share()
+    assert "the-answer" not in Client().get(link).text + str(rows(link))
     Entry.objects.update(label="Our agent")
-    shown = Client().get(link).text + str(rows(link))
-    assert ("Our agent" in shown, "the-answer" in shown) == (True, False)
+    assert "Our agent" in Client().get(link).text
 
 
 def test_the_link_ends_when_it_is_revoked_or_its_job_deleted(results):

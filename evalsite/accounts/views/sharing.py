@@ -11,11 +11,10 @@ from django.views.decorators.http import require_safe
 from evalsite.accounts import shares
 from evalsite.accounts.tables import ShareTable
 from evalsite.models import SharedLeaderboard
-from leaderboards.exports import report, sheets
+from leaderboards import public
+from leaderboards.exports import report
 from leaderboards.forms import Query
 from leaderboards.links import Links
-from leaderboards.results import load
-from leaderboards.standings import Board
 from leaderboards.views.common import explains_bad_input
 from trials import activity
 from trials.downloads import csv_download
@@ -59,17 +58,11 @@ def shared_leaderboard(request: HttpRequest, key: str) -> HttpResponseBase:
     query = shares.query_of(get_object_or_404(SharedLeaderboard, key=key))
     if query is None:
         raise Http404
-    board, by = Board(load(query.scope()), query.exclude_errors), query.given["by"]
+    board, by = public.board(query), query.given["by"]
     if request.GET.get("export") == "csv":
-        return _download(request, sheets.leaderboard([board], by))
+        sheet = public.sheet(board, by)
+        return csv_download(request, "leaderboard.csv", sheet.header, sheet.rows)
     context = {"board": report.section(board, by, query.given["k"] or board.overall.usual_k)}
     response = render(request, "accounts/shared_leaderboard.html", context)
     response["X-Robots-Tag"] = "noindex"
     return response
-
-
-def _download(request: HttpRequest, sheet: sheets.Sheet) -> HttpResponseBase:
-    """Without the agents' options, which renaming an entry hides from the page."""
-    kept = [at for at, name in enumerate(sheet.header) if name != "options"]
-    rows = ([row[at] for at in kept] for row in sheet.rows)
-    return csv_download(request, "leaderboard.csv", [sheet.header[at] for at in kept], rows)
