@@ -93,9 +93,8 @@ class Command(EvalsiteCommand):
             self._note(f"Left out: {task}: {why}")
         for note in planned.notes:
             self._note(note)
-        follower.choose_worker(
-            planned.needs, [entry.model for entry in planned.entries], own_code.adopt(planned.entries)
-        )
+        models = [entry.model for entry in planned.entries]
+        follower.choose_worker(planned.needs, models, own_code.adopt(planned.entries), planned.variables_read)
         job = launching.launch(planned, by=system_user(), reserved=follower.reserved)
         self._note(f"Job {job} (id {job.pk}): {planned.trial_count} trial{'s' * (planned.trial_count != 1)}")
         follower.follow(job)

@@ -1,0 +1,115 @@
+"""Splits the stored entries that pool jobs of different limits or variables, and completes their merges."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+from django.db import migrations
+from django.db.models import F, Max, Q
+
+from trials import limits, variables
+from trials.formats.task import TaskSpec
+from trials.models import Entry as NamedEntry
+
+_PLAIN = json.dumps({"overrides": {}, "variables": {}}, sort_keys=True)
+# Where an attempt's configuration names its agent and model: in ours, Harbor's and Terminal-Bench's.
+_RECORDED_NAMES = (("agent", "model"), ("agent__name", "agent__model_name"), ("run__agent_name", "run__model_name"))
+
+
+def split_entries(apps: Any, schema_editor: Any) -> None:
+    entries, lanes = (apps.get_model("trials", name).objects for name in ("Entry", "Lane"))
+    set_ups: dict[int, str] = {}
+    for entry in list(entries.filter(merged_into=None)):
+        family = [entry, *entries.filter(merged_into=entry)]
+        if any(member.variables or member.overrides or member.pins for member in family):
+            continue
+        _recover_origins(apps, entry, family[1:])
+        by_set_up = defaultdict(list)
+        for lane in lanes.filter(entry__in=family).select_related("job").defer("job__lock").order_by("job_id", "pk"):
+            if lane.job_id not in set_ups:
+                set_ups[lane.job_id] = _set_up_of(apps, lane.job)
+            by_set_up[set_ups[lane.job_id]].append(lane)
+        # The plain set-up keeps the row with its id and label. If there is none, the oldest does.
+        for position, set_up in enumerate(sorted(by_set_up, key=lambda set_up: set_up != _PLAIN)):
+            variants = _variants(entries, family, json.loads(set_up), position)
+            for lane in sorted(by_set_up[set_up], key=lambda lane: lane.entry_id != entry.pk):
+                _move(apps, lane, variants, variants[entry.pk])
+    _number(entries)
+
+
+def _set_up_of(apps: Any, job: Any) -> str:
+    overrides = job.overrides
+    if overrides and not job.imported_as:
+        tasks = apps.get_model("trials", "Task").objects.filter(versions__jobs=job).exclude(digest="")
+        overrides = limits.effective(overrides, [TaskSpec.model_validate(task.spec) for task in tasks])
+    overrides = {name: int(value) if value == int(value) else value for name, value in overrides.items()}
+    return json.dumps({"overrides": overrides, "variables": variables.without_keys(job.variables)}, sort_keys=True)
+
+
+def _recover_origins(apps: Any, entry: Any, aliases: list[Any]) -> None:
+    """A merge did not note whose trials it moved, but their first attempts mostly tell."""
+    trials, attempts = (apps.get_model("trials", name).objects for name in ("Trial", "Attempt"))
+    names = Counter((member.agent, member.model) for member in [entry, *aliases])
+    first_attempts = attempts.filter(trial__entry=entry, number=1)
+    for alias in aliases:
+        named = Q(config__agent=alias.agent, config__model=alias.model, config__options=alias.options)
+        for agent, model in _RECORDED_NAMES if names[alias.agent, alias.model] == 1 else ():
+            named |= Q(**{f"config__{agent}": alias.agent, f"config__{model}": alias.model})
+        trials.filter(pk__in=first_attempts.filter(named).values("trial")).update(merged_from=alias)
+
+
+def _variants(entries: Any, family: list[Any], set_up: dict[str, Any], position: int) -> dict[int, Any]:
+    """For each member of the family, by its id, the entry that has this set-up. The first member heads the merge."""
+    if not any(set_up.values()):
+        return {member.pk: member for member in family}
+    variants: dict[int, Any] = {}
+    for member in family:
+        fields = {"agent": member.agent, "model": member.model, "options": member.options}
+        fields |= {name: value for name, value in set_up.items() if value}
+        identity = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+        if position == 0 and not entries.filter(identity=identity).exists():
+            entries.filter(pk=member.pk).update(identity=identity, **fields)
+        label = f"{member.label} #{position + 1}" if member.label else ""
+        defaults = fields | {"label": label, "merged_into": variants.get(family[0].pk)}
+        variants[member.pk] = entries.get_or_create(identity=identity, defaults=defaults)[0]
+    return variants
+
+
+def _move(apps: Any, lane: Any, variants: dict[int, Any], head: Any) -> None:
+    if lane.entry_id == head.pk:
+        return
+    jobs, lanes, trials = (apps.get_model("trials", name).objects for name in ("Job", "Lane", "Trial"))
+    job, trials = jobs.filter(pk=lane.job_id), trials.filter(job=lane.job_id)
+    job.update(revision=F("revision") + 1)
+    moving, columns = trials.filter(entry=lane.entry_id), {"entry": head, "revision": job.get().revision}
+    for former, variant in variants.items():
+        moving.filter(merged_from=former).update(merged_from=variant)
+    if (own := variants[lane.entry_id]) != head:  # it was launched after its merge
+        moving.update(merged_from=own)
+    for task, last in list(trials.filter(entry=head).order_by().values_list("task").annotate(Max("repeat"))):
+        moving.filter(task=task).update(repeat=F("repeat") + last, **columns)
+    moving.update(**columns)
+    if other := lanes.filter(job=lane.job_id, entry=head).first():
+        other.needs += [need for need in lane.needs if need not in other.needs]
+        other.save(update_fields=["needs"])
+        lane.delete()
+        job.update(repeats=trials.aggregate(most=Max("repeat", default=1))["most"])
+    else:
+        lanes.filter(pk=lane.pk).update(entry=head)
+
+
+def _number(entries: Any) -> None:
+    seen: Counter[str] = Counter()
+    for pk, agent, model, options, overrides, pins in list(
+        entries.order_by("pk").values_list("pk", "agent", "model", "options", "overrides", "pins")
+    ):
+        name = NamedEntry(agent=agent, model=model, options=options, overrides=overrides, pins=pins).public_name
+        seen[name] += 1
+        entries.filter(pk=pk).update(number=seen[name])
+
+
+class Migration(migrations.Migration):
+    dependencies = [("trials", "0009_imported_results")]
+
+    operations = [migrations.RunPython(split_entries, migrations.RunPython.noop)]
