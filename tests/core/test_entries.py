@@ -28,8 +28,8 @@ def planned(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "name"),
     [
-        ({"variables": {"MODE": "fast"}}, "nop (MODE=fast)"),
-        ({"variables": {"TOKEN_LIMIT": "4000"}}, "nop (TOKEN_LIMIT=4000)"),
+        ({"variables": {"MODE": "fast"}}, "nop (MODE=fast) #2"),
+        ({"variables": {"TOKEN_LIMIT": "4000"}}, "nop (TOKEN_LIMIT=4000) #2"),
         ({"variables": {"MY_API_KEY": "${MY_API_KEY}", "AUTH": "${OTHER_TOKEN}"}}, "nop"),
         ({"overrides": {"timeout_multiplier": 2.0}}, "nop (timeout_multiplier=2)"),
         ({"overrides": {"timeout_multiplier": 1, "verifier_timeout_sec": 600}}, "nop"),

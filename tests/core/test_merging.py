@@ -52,7 +52,12 @@ def test_both_entries_of_a_merge_in_one_launch(judged, tmp_path):
     assert launching.request_like(Job.objects.get(pk=job.pk)).repeats == 2
 
     assert entries.unmerge(nop) == 3
-    assert samples(job) == [("nop", 1, "failed"), ("nop", 2, "failed"), ("oracle", 1, "passed"), ("oracle", 2, "passed")]
+    assert samples(job) == [
+        ("nop", 1, "failed"),
+        ("nop", 2, "failed"),
+        ("oracle", 1, "passed"),
+        ("oracle", 2, "passed"),
+    ]
     assert (job.lanes.count(), Job.objects.get(pk=job.pk).repeats) == (2, 2)
     with pytest.raises(InputError, match="is not merged"):
         entries.unmerge(nop)
@@ -107,8 +112,8 @@ def test_the_api(judged, client):
         "headers": {"Authorization": f"Bearer {tokens.create(owner(), 'ci', Role.OPERATOR, None)}"},
         "content_type": "application/json",
     }
-    assert client.patch(reverse("api:entry", args=[oracle.pk]), {"label": "Best"}, **sent).json()["name"] == "Best"
-    assert client.post(reverse("api:entry-merge", args=[nop.pk]), {"into": oracle.pk}, **sent).json() == {"trials": 1}
-    listed = client.get(reverse("api:entries"), headers=sent["headers"]).json()["items"]
+    assert client.patch(f"/api/v1/entries/{oracle.pk}", {"label": "Best"}, **sent).json()["name"] == "Best"
+    assert client.post(f"/api/v1/entries/{nop.pk}/merge", {"into": oracle.pk}, **sent).json() == {"trials": 1}
+    listed = client.get("/api/v1/entries", headers=sent["headers"]).json()["items"]
     assert [(item["name"], item["merged_into_id"]) for item in listed] == [("Best", None), ("nop", oracle.pk)]
-    assert client.post(reverse("api:entry-unmerge", args=[nop.pk]), **sent).json() == {"trials": 1}
+    assert client.post(f"/api/v1/entries/{nop.pk}/unmerge", **sent).json() == {"trials": 1}
