@@ -19,3 +19,8 @@ entries.addEventListener("keydown", ({ key, target, isComposing }) => {
   target.value = before + fitting[0].value;
   replan();
 });
+
+// From a checkbox or a list, Chromium's Enter skips the form's disabled first button and would press Launch.
+form.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.matches("[type=checkbox], select")) event.preventDefault();
+});

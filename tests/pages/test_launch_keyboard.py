@@ -13,7 +13,7 @@ def test_enter_takes_the_suggestion_and_never_launches(visitor):  # noqa: F811
     model.press("Enter")
     expect(model).to_have_value("openai/other, openai/gpt-4o")
     expect(visitor.locator("#plan")).to_contain_text("2 entries")
-    for label in ("Model", "Only these tasks", "Repeats", "starter", "Job name"):
+    for label in ("Model", "Only these tasks", "Repeats", "starter", "Agent", "Job name"):
         visitor.get_by_label(label, exact=True).press("Enter")
 
     visitor.get_by_label("Leave out").fill("typo")
