@@ -1,6 +1,7 @@
 """What makes a row at launch, how rows are named, and what stops a launch."""
 
 import pytest
+from django.http import QueryDict
 
 from tests.factories import make_job, write_task
 from trials import datasets, launching, variables
@@ -9,6 +10,7 @@ from trials.formats.task import TaskSpec
 from trials.job_specs import JobSpec
 from trials.limits import limits_for
 from trials.models import Entry, Price
+from trials.pages.launch_forms import EntryForm, LaunchForm
 from trials.planning import EntryRequest, JobRequest, plan
 
 pytestmark = pytest.mark.django_db
@@ -116,3 +118,17 @@ def test_a_limit_is_stated_in_a_sentence(planned):
         JobSpec.checked({"entries": [{"agent": "nop"}] * 101})
     with pytest.raises(InputError, match="That is 101 entries; a job may have 100"):
         planned(entries=[NOP] * 101)
+
+
+def test_the_form_refuses_an_option_in_two_fields():
+    row = "agent=codex&model=openai/m&option_version=1&more_options=version=2"
+    with pytest.raises(InputError, match="Option version is given twice"):
+        EntryForm(QueryDict("&".join(f"entry-a-{pair}" for pair in row.split("&"))), "entry-a").entries()
+
+
+def test_the_form_keeps_an_older_version_of_a_dataset(planned):
+    old = planned().request
+    planned("agent.timeout_sec = 11")
+    assert LaunchForm.like(old)["datasets"].value() == JobSpec.like(old).datasets == ["set@1"]
+    form = LaunchForm(QueryDict("datasets=set@1&repeats=1&concurrency=1&retries=0"))
+    assert form.job_request([]).versions == old.versions

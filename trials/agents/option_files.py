@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trials.agents import installed
+from trials.errors import InputError
 from trials.masking import is_secret_name
 
 MAX_FOLDER_FILES = 100_000
@@ -48,12 +49,8 @@ def files_in(folder: Path) -> list[Path]:
         subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "__pycache__"]
         found += (Path(parent, name) for name in files if not name.startswith(".") and not name.endswith("~"))
         if len(found) > MAX_FOLDER_FILES:
-            raise TooManyFiles(f"{folder} holds more than {MAX_FOLDER_FILES:,} files, too many to tell if it changes.")
+            raise InputError(f"{folder} holds more than {MAX_FOLDER_FILES:,} files, too many to tell if it changes.")
     return sorted(path for path in found if path.is_file())
-
-
-class TooManyFiles(Exception):
-    pass
 
 
 def replaced(value: Any, replacements: Mapping[str, str]) -> Any:
