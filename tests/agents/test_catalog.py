@@ -151,18 +151,18 @@ def test_a_saved_price_wins_and_no_price_is_not_zero():
 
 
 def test_a_providers_limit_holds_across_jobs_and_workers_and_holds_up_no_other(tmp_path):
-    EndpointForm({"name": "slow", "max_concurrent": 2}).save()
-    make_job(tmp_path, entries=[shell("slow/a"), shell("quick/a")], repeats=3, concurrency=9)
-    make_job(tmp_path, entries=[shell("slow/b")], repeats=3, concurrency=9)
+    EndpointForm({"name": "ollama", "max_concurrent": 2}).save()
+    make_job(tmp_path, entries=[shell("ollama/a"), shell("lm_studio/a")], repeats=3, concurrency=9)
+    make_job(tmp_path, entries=[shell("ollama/b")], repeats=3, concurrency=9)
     workers = [make_worker(), make_worker()]
 
     claimed = [attempt for worker in workers * 9 if (attempt := lifecycle.claim(worker))]
-    assert sorted(attempt.config["model"] for attempt in claimed) == [*["quick/a"] * 3, "slow/a", "slow/b"]
+    assert sorted(attempt.config["model"] for attempt in claimed) == [*["lm_studio/a"] * 3, "ollama/a", "ollama/b"]
     [wait] = waits(claimed[0].trial.job)
-    assert (wait.count, "slow is limited to 2 at once" in wait.message) == (2, True)
+    assert (wait.count, "ollama is limited to 2 at once" in wait.message) == (2, True)
 
     lifecycle.finish(claimed[0].pk, PASS)
-    assert lifecycle.claim(workers[1]).config["model"].startswith("slow/")
+    assert lifecycle.claim(workers[1]).config["model"].startswith("ollama/")
     assert lifecycle.claim(workers[0]) is None
 
 
@@ -174,7 +174,7 @@ def test_an_endpoint_stays_while_a_job_needs_it(tmp_path):
 
 
 def test_cost_is_estimated_task_by_task_from_judged_trials(tmp_path):
-    make_job(tmp_path, tasks=("a", "b", "c"), entries=[shell("local/m")], retries=0)
+    make_job(tmp_path, tasks=("a", "b", "c"), entries=[shell("ollama/m")], retries=0)
     worker = make_worker()
     for verdict, cost in ((PASS, 1), (FAIL, 3), (OUTAGE, 0.01)):
         attempt = lifecycle.claim(worker)
@@ -187,10 +187,10 @@ def test_cost_is_estimated_task_by_task_from_judged_trials(tmp_path):
     def estimate(*entries, **settings):
         return estimates.estimate(planning.plan(planning.JobRequest([version], entries, repeats=2, **settings)))
 
-    assert estimate(shell("local/m"), include=["b"]).usd == 2 * 3
-    assert not estimate(shell("local/m"), include=["b"]).entries[0].is_rough
-    assert estimate(shell("local/m", max_steps=1), include=["b"]).entries[0].is_rough
-    mixed = estimate(shell("local/m"), shell("local/new"))
+    assert estimate(shell("ollama/m"), include=["b"]).usd == 2 * 3
+    assert not estimate(shell("ollama/m"), include=["b"]).entries[0].is_rough
+    assert estimate(shell("ollama/m", max_steps=1), include=["b"]).entries[0].is_rough
+    mixed = estimate(shell("ollama/m"), shell("ollama/new"))
     assert (mixed.usd, mixed.unknown) == (2 * (1 + 3 + 2), 1)
-    assert estimate(shell("local/new"), EntryRequest("nop")).usd is None
+    assert estimate(shell("ollama/new"), EntryRequest("nop")).usd is None
     assert estimate(EntryRequest("nop")).usd == 0

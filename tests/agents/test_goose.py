@@ -10,10 +10,11 @@ import pytest
 from tests.agents.conftest import CACHE, SOLUTION, by_model, copy_starter, steps_of
 from tests.factories import write_task
 from tests.harness import wait_for
-from tests.model_server import DROP, STALL, Status, call, say, turn
+from tests.model_server import DROP, STALL, Raw, Status, call, say, turn
 
 KEY = "made-up-0123456789abcdef"
 OUTAGE_WORDS = "Ran into this error: Server error: 503 Service Unavailable"
+NO_ROOM = "'max_tokens' is too large: 8000. This model's maximum context length is 8192 tokens"
 QUICK = ["--retries", "0", "--ae", "GOOSE_PROVIDER_SKIP_BACKOFF=true"]
 MCP_SERVER = r"""
 while read -r line; do
@@ -45,6 +46,10 @@ CASES = {
     "no-credit": ("error", "provider_refused", lambda request: Status(402)),
     "bad-key": ("error", "provider_refused", lambda request: Status(401)),
     "context-full": ("failed", "agent_limit", lambda request: Status(400, "This model's maximum context length is 8")),
+    "is-cut": ("failed", "agent_limit", replies(say("First I will", finish="length"))),
+    "error-in-a-200": ("error", "server_error", replies(shell("true"), Raw({"error": {"message": "gone"}}))),
+    "says-nothing": ("failed", "", lambda request: say("")),
+    "no-room-to-reply": ("error", "provider_refused", lambda request: Status(400, NO_ROOM)),
     "never-ends": ("failed", "agent_limit", lambda request: shell("true")),
     "reads-about-outages": ("failed", "", replies(shell(f"echo '{OUTAGE_WORDS}'"), say(OUTAGE_WORDS))),
 }
@@ -68,7 +73,7 @@ def test_outcome_and_reason(ran, name):
 
 def test_the_summary_names_each_model_and_the_outage(ran):
     assert all(f"openai/{name}" in ran[1] for name in CASES)
-    assert "2 could not be judged. The model service failed" in ran[1]
+    assert "3 could not be judged. The model service failed" in ran[1]
     assert "503" in ran[0]["always-503"]["evidence"]
 
 
@@ -173,3 +178,18 @@ def test_a_build_of_ones_own_runs_with_the_tool_shim(ran, agent_site, server, tm
 
     assert by_model(agent_site)["no-tools"]["outcome"] == "passed"
     assert not next(request for request in server.requests if request["model"] == "no-tools").get("tools")
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_tool_shim_is_flagged(agent_site, server, tmp_path):
+    server.models |= {"needs-a-shim": replies(say("Please run touch done")), "broken-shim": lambda request: Status(503)}
+    options = ["--ak", f"api_base={server.inside_url}", "--ak", "toolshim_model=broken-shim", *QUICK]
+    options += ["--ae", f"OLLAMA_HOST={server.inside_url.removesuffix('/v1')}"]
+
+    agent_site.run(
+        "run", "-p", write_task(tmp_path, "t"), "-a", "goose", "-m", "openai/needs-a-shim", *options, expect=3
+    )
+
+    attempt = by_model(agent_site)["needs-a-shim"]
+    assert attempt["reason"] == "server_error"
+    assert "Toolshim augmentation failed" in attempt["evidence"]

@@ -81,6 +81,7 @@ def types(*lines):
 CASES = {
     "gpt-4o": ("passed", "", types(f"echo '{OUTAGE_WORDS}' {KEY}", SOLUTION)),
     "always-503": ("error", "server_error", lambda request: Status(503)),
+    "service-gives-up": ("error", "server_error", lambda request: say("{", finish="error")),
 }
 
 

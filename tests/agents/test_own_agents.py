@@ -41,6 +41,7 @@ CASES = {
     "swallows-an-outage": ("error", "server_error", "try: task.ask('503')\nexcept Exception: pass"),
     "gets-over-an-outage": ("failed", "", "try: task.ask('503')\nexcept Exception: task.ask('again')"),
     "fills-the-context": ("failed", "agent_limit", "task.ask('full')"),
+    "takes-a-cut-reply": ("failed", "agent_limit", "task.ask('cut')"),
     "is-never-answered": ("error", "server_error", "task.ask('stall')"),
     "never-stops": (
         "passed",
@@ -48,7 +49,13 @@ CASES = {
         "import time\nwhile True:\n try: task.shell('echo >> done')\n except Exception: time.sleep(0.1)",
     ),
 }
-ANSWERS = {"503": Status(503), "full": Status(400, "maximum context length is 8"), "stall": STALL, "again": say("OK")}
+ANSWERS = {
+    "503": Status(503),
+    "full": Status(400, "maximum context length is 8"),
+    "stall": STALL,
+    "again": say("OK"),
+    "cut": say("First", finish="length"),
+}
 
 
 def test_a_saved_command_agent_brings_its_files_set_up_and_variables(agent_site, tmp_path):

@@ -57,6 +57,17 @@ def test_from_an_endpoint_to_a_job_with_a_cost_and_an_estimate(tab, served, mode
     tab.get_by_role("button", name="Save").click()
     expect(tab.locator("#prices")).to_contain_text("gateway/small")
 
+    tab.get_by_role("link", name="Add an endpoint").click()
+    fill(tab, name="Gateway", base_url="http://elsewhere/v1")
+    tab.get_by_role("button", name="Save").click()
+    expect(tab.locator("#taken")).to_contain_text(models.url)
+    tab.get_by_role("link", name="Models", exact=True).first.click()
+    questions = []
+    tab.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
+    for row in ("#provider-gateway", "#prices"):
+        tab.locator(row).get_by_role("button", name="Remove").click()
+    assert questions == ["Remove the endpoint gateway?", "Remove the price of gateway/small?"]
+
     served.python(f"from trials import datasets; datasets.add({str(write_task(tmp_path, 'task'))!r})")
     tab.goto(f"{served.url}/launch/")
     tab.locator("[name$=-model]").fill("gateway/small")

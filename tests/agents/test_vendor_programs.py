@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 import pytest
 
 from tests.agents.conftest import CACHE, SOLUTION, copy_starter, steps_of
-from tests.model_server import Status, call, say, turn
+from tests.model_server import Raw, Status, call, say, turn
 from trials.runner.agents import npm
 
 pytestmark = pytest.mark.slow
@@ -20,6 +20,7 @@ PROGRAMS = {
         "program": "claude",
         "provider": "anthropic",
         "tool": lambda line: call("Bash", {"command": line}),
+        "empty_account": Status(400, "Your credit balance is too low to access the Anthropic API."),
         "arguments": ["--ae", "CLAUDE_CODE_MAX_RETRIES=1"],
     },
     "codex": {
@@ -27,6 +28,7 @@ PROGRAMS = {
         "program": "codex",
         "provider": "openai",
         "tool": lambda line: call("exec_command", {"cmd": line}),
+        "empty_account": Raw({"error": {"type": "usage_limit_reached", "plan_type": "plus"}}, 429),
         "arguments": ["--ak", 'config={"analytics": {"enabled": false}, "check_for_update_on_startup": false}'],
     },
 }
@@ -55,6 +57,8 @@ def ran(request, agent_site, server, tmp_path_factory):
     server.models = {
         "solves": lambda asked: about["tool"](lines[turn(asked)]) if turn(asked) < len(lines) else say("Done."),
         "always-503": lambda asked: Status(503),
+        "empty-account": lambda asked: about["empty_account"],
+        "speaks-of-a-quota": lambda asked: say("API Error: 429 Quota exceeded. Check your plan and billing details."),
     }
     models = ",".join(f"{about['provider']}/{model}" for model in server.models)
     options = ["--ak", "skip_install=true", "--ak", f"api_base={server.inside_url}", *about["arguments"]]
@@ -76,3 +80,8 @@ def test_an_outage_is_flagged(ran):
     attempt = ran["always-503"]
     assert (attempt["outcome"], attempt["reason"]) == ("error", "server_error"), attempt["evidence"]
     assert "503" in attempt["evidence"]
+
+
+def test_an_empty_account_is_a_refusal_but_speaking_of_one_is_not(ran):
+    assert ran["empty-account"]["reason"] == "provider_refused", ran["empty-account"]["evidence"]
+    assert [ran["speaks-of-a-quota"][column] for column in ("outcome", "reason", "suspect")] == ["failed", "", ""]

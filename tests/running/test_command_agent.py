@@ -22,6 +22,9 @@ CASES = {
     "refused-then-exit-1": ("error", "provider_refused", "echo 'openai.AuthenticationError: Error code: 401'; exit 1"),
     "recovers": ("failed", "", "echo 'litellm.RateLimitError: Error code: 429'; seq 20"),
     "curls-a-broken-server": ("failed", "", "echo 'curl: (22) The requested URL returned error: 500'"),
+    "is-not-found": ("error", "agent_setup_failed", "/evalsite/agent/solve.sh"),
+    "cannot-be-executed": ("error", "agent_setup_failed", "/etc/passwd"),
+    "mistypes-a-command": ("failed", "", "lss; true"),
     "quotes": ("passed", "", f"touch done #{HOSTILE}"),
 }
 
@@ -81,3 +84,16 @@ def test_a_key_given_at_launch_is_used_and_is_stored_nowhere(site, models, tmp_p
     assert b"OPENAI_API_KEY=[masked]\n" in stored
     assert b"\n[masked]\n" in stored
     assert key[9:].encode() not in stored
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "reason", "suspect"),
+    [
+        ("sh $EVALSITE_AGENT_DIR/solve.sh", "agent_setup_failed", ""),
+        ("my-agent | cat", "", "The agent's command names my-agent, which was not found"),
+    ],
+)
+def test_a_missing_program_is_noticed_whatever_the_exit_code(run_tasks, line, reason, suspect):
+    attempt = run_tasks({"task": {}}, "-a", "command", "--ak", f"run={line}", "--retries", "0")[1]["task"]
+    assert (attempt["reason"], attempt["suspect"]) == (reason, suspect)

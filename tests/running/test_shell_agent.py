@@ -6,9 +6,10 @@ from contextlib import closing
 import atif
 import pytest
 
-from tests.model_server import DROP, STALL, ModelServer, Status, bash, call, runs, say, turn
+from tests.model_server import DROP, STALL, ModelServer, Raw, Status, bash, call, runs, say, turn
 
 SOLVES = runs("echo looking", "touch /app/done")
+NO_ROOM = "'max_tokens' is too large: 8000. This model's maximum context length is 8192 tokens"
 
 
 def fails_first(*failures):
@@ -42,6 +43,12 @@ CASES = {
     "no-credit": ("error", "provider_refused", lambda request: Status(402)),
     "rejects": ("error", "provider_refused", lambda request: Status(400)),
     "context-full": ("passed", "agent_limit", after_solving(Status(400, "This model's maximum context length is 8"))),
+    "error-in-a-200": ("error", "server_error", lambda request: Raw({"error": {"message": "gone", "code": 400}})),
+    "empty-account": ("error", "provider_refused", lambda request: Status(429, "You exceeded your current quota")),
+    "is-cut": ("failed", "agent_limit", lambda request: say("First I will", finish="length")),
+    "no-room-to-reply": ("error", "provider_refused", lambda request: Status(400, NO_ROOM)),
+    "outgrows-the-room": ("passed", "agent_limit", after_solving(Status(400, NO_ROOM))),
+    "is-blocked": ("passed", "agent_crash", after_solving(Status(400, "content_policy_violation"))),
     "never-ends": ("failed", "agent_limit", lambda request: bash("true")),
     "malformed": (
         "passed",
@@ -78,6 +85,8 @@ def test_each_call_is_on_record_with_the_status_that_the_server_gave(ran):
     assert statuses["recovers"] == [500, None, 429, 200, 200, 200]
     assert statuses["always-502"] == [502] * 4
     assert statuses["no-credit"] == [402]
+    assert statuses["empty-account"] == [429]
+    assert statuses["error-in-a-200"] == [200] * 4
     assert statuses["stalls"] == [None]
     assert ran[1]["stalls"]["model_calls"][0]["seconds"] > 6
     assert "HTTP 502" in ran[1]["always-502"]["evidence"]
