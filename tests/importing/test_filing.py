@@ -73,6 +73,18 @@ def test_a_run_of_other_tasks_stays_apart(load, tmp_path):
     assert report.jobs[0].datasets == ["terminal-bench-1"]
 
 
+def test_a_stray_run_takes_no_rank_away(load, tmp_path):
+    for agent in ("scout", "rover"):
+        load(tb_run(tmp_path / agent, rows(agent), agent_name=agent))
+    load(tb_run(tmp_path / "stray", rows("stray", ["sort", "extra"]), agent_name="stray"))
+    assert {row["agent"]: row["rank"] for row in leaderboard()} == {"scout": "1", "rover": "1", "stray": ""}
+
+
+def test_an_unfinished_job_is_not_ranked_even_alone(load, tmp_path):
+    load(tb_run(tmp_path / "run", rows("run"), dataset_size=4))
+    assert [(row["rank"], row["partial"]) for row in leaderboard()] == [("", "True")]
+
+
 def test_a_deleted_job_leaves_no_trace_though_its_task_was_labelled(load, tmp_path):
     load(tb_run(tmp_path / "run", rows("run")))
     before = everything()

@@ -27,7 +27,7 @@ def test_terminal_bench_leaderboard(load, samples):
     report = load(folder / "terminal-bench-core@0.1.1")
     assert (report.new_trials, report.not_read.shown, Entry.objects.count()) == (5200, [], 13)
     assert Trial.objects.filter(outcome="error").count() == 422
-    assert ["80 trials are copies" in line for line in report.left_out.shown] == [True]
+    assert ["it repeats 80 trials" in line for line in report.left_out.shown] == [True]
 
     exported = {(row["agent"], row["model"]): row for row in leaderboard()}
     expected = list(csv.DictReader((folder / "expected.csv").read_text().splitlines()))

@@ -124,7 +124,7 @@ def _import_job(job: FoundJob, choices: Choices, notes: Reporter, progress: Prog
         Stager(staged, choices, notes, advance).stage()
         if imported := publish(staged, choices, notes):
             if imported.known and any(earlier.id == imported.id for earlier in notes.report.jobs):
-                notes.skipped(job.path, f"{counted(imported.known, 'trial')} are copies of those in {imported.name}")
+                notes.skipped(job.path, f"it repeats {counted(imported.known, 'trial')} of {imported.name}")
             if imported.known and choices != Choices():
                 notes.guessed("Trials that were here already keep their dataset, agent and model.")
             if imported.change != "unchanged":

@@ -47,7 +47,7 @@ def fold(job: Job, notes: Notes) -> Job:
     for home in {trial.job for trial in kept.values()}:
         trials = [trial for trial in kept.values() if trial.job == home]
         _follow_content(home, trials, notes)
-        notes.guessed(f"{counted(len(trials), 'trial')} of {home} and their regrades count once, as regraded.")
+        notes.guessed(f"Regrades are joined to {counted(len(trials), 'trial')} of {home}, so that each counts once.")
     result = job
     for changed in {*left, *left.values()}:
         lifecycle.next_revision(changed.pk)

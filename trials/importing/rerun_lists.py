@@ -11,7 +11,7 @@ from trials.outcomes import Outcome
 
 HEADER = ("dataset", "task", "agent", "model", "trials", "reasons", "jobs")
 
-_GROUP = ("task__dataset__name", "agent", "model", "own_entry", "task__name")
+_GROUP = ("task__dataset__name", "agent", "model", "ran_as", "task__name")
 
 
 def rows(trials: QuerySet[Trial]) -> Iterator[tuple[object, ...]]:
@@ -19,7 +19,7 @@ def rows(trials: QuerySet[Trial]) -> Iterator[tuple[object, ...]]:
     errors = Trial.objects.filter(pk__in=trials.filter(outcome=Outcome.ERROR).order_by().values("pk"))
     # A trial of a merged entry is run again as what it was.
     errors = errors.annotate(
-        own_entry=Coalesce("merged_from", "entry"),
+        ran_as=Coalesce("merged_from", "entry"),
         agent=Coalesce("merged_from__agent", "entry__agent"),
         model=Coalesce("merged_from__model", "entry__model"),
     )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import transaction
@@ -122,7 +122,8 @@ class Stager:
         here = Attempt.objects.filter(import_key__in=unknown).order_by().values_list("import_key", *columns)
         own = own_keys.attempt_ids(unknown)
         ran_here = Attempt.objects.filter(pk__in=own).values_list("pk", *columns)
-        for key, trial_id, job_id, entry_id in [*here, *((own[pk], *rest) for pk, *rest in ran_here)]:
+        known: list[tuple[Any, ...]] = [*here, *((own[row[0]], *row[1:]) for row in ran_here)]
+        for key, trial_id, job_id, entry_id in known:
             if job_id:
                 staged.known_trials.add(trial_id)
                 staged.known_jobs[job_id] += 1
