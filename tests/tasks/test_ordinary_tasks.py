@@ -221,3 +221,15 @@ def test_a_compose_task_that_cannot_start_says_why(ran_with_compose, name):
     reason, evidence, _ = COMPOSE_FAULTS[name]
     ran_with_compose.check(name, "error", reason)
     assert evidence in ran_with_compose[name]["evidence"]
+
+
+@pytest.mark.slow
+def test_a_regrade_finds_what_the_first_tests_found(run_folder, tmp_path):
+    tasks = {name: PASSES[name] for name in ("healthy-in-time", "only-what-was-planted-goes", "artifacts-as-they-were")}
+    folder = write_all(tmp_path / "regraded", {name: {**options, "test": "true"} for name, options in tasks.items()})
+    first = run_folder(folder, "--snapshots")
+    assert {attempt["reason"] for attempt in first.attempts.values()} == {"reward_missing"}
+    write_all(folder, tasks)
+    job = first["healthy-in-time"]["job"]
+    said = run_folder.site.run("regrade", job, expect=None).stdout
+    assert [attempt["outcome"] for attempt in run_folder.site.attempts(job)] == ["passed"] * 3, said
