@@ -35,7 +35,7 @@ class Rig:
         self.workers = [self._new_worker() for _ in range(WORKERS)]
         folder = {"folder": str(site.home / "broker")}
         self.broker = Celery(set_as_current=False, broker="filesystem://localhost", fixups=[])
-        self.broker.conf.update(broker_transport="evalsite.broker:Transport", broker_transport_options=folder)
+        self.broker.conf.update(broker_transport="evalsite.backends.broker:Transport", broker_transport_options=folder)
 
     def _new_worker(self):
         return self.site.start("worker", "-n", CONCURRENCY)

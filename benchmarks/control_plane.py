@@ -17,10 +17,10 @@ from pathlib import Path
 
 import psutil
 
+from tests.evalsite.server.hosts import Host
 from tests.harness import PROJECT, Site, wait_for
 from tests.servers import Postgres, Redis
 from tests.task_folders import write_task
-from tests.team.hosts import Host
 from trials.runner.sandbox import Ran, SandboxFile
 
 SLOTS = 8

@@ -16,7 +16,7 @@ import requests
 
 from benchmarks.serving import fetch_ms, installation, log_in, loopback
 from tests.harness import Site, wait_for
-from tests.importing.files import at, harbor_job, harbor_trial, raised
+from tests.trials.importing.files import at, harbor_job, harbor_trial, raised
 
 ENTRIES, REPEATS, ROUNDS = 10, 5, 9
 FAULT = raised("APIError", "litellm.APIError: Error code: 503") | {"exception_traceback": "", "occurred_at": at(0)}

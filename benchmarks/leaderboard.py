@@ -70,7 +70,7 @@ def seed(entry_count, task_count, repeats, job_count):
 
 def finish_some(job):
     """What a running job does between two page loads."""
-    from trials.lifecycle import next_revision
+    from trials.jobs.lifecycle import next_revision
 
     pending = list(job.trials.filter(outcome="pending").values_list("pk", flat=True)[:4])
     job.trials.model.objects.filter(pk__in=pending).update(outcome="passed", revision=next_revision(job.pk))
@@ -92,7 +92,7 @@ def time_pages(job):
     from django.db.models import Count
     from django.test import Client
 
-    from leaderboards import tallies
+    from leaderboards.analysis import tallies
     from trials.models import Job, Trial
 
     client = Client(headers={"host": "localhost"})
@@ -152,7 +152,7 @@ def main():
         django.setup()
         from django.db import connection
 
-        from evalsite.database import migrate_if_needed
+        from evalsite.backends.migrating import migrate_if_needed
         from trials.models import Job, Trial
 
         migrate_if_needed()

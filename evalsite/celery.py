@@ -3,7 +3,7 @@
 from celery import Celery
 from django.conf import settings
 
-app = Celery("evalsite", include=["trials.tasks"], fixups=[])
+app = Celery("evalsite", include=["trials.worker.celery_tasks"], fixups=[])
 app.conf.update(
     task_ignore_result=True,
     task_publish_retry=False,
@@ -22,7 +22,7 @@ if settings.CELERY_BROKER_URL:
 else:
     app.conf.update(
         broker_url="filesystem://localhost",
-        broker_transport="evalsite.broker:Transport",
+        broker_transport="evalsite.backends.broker:Transport",
         broker_transport_options={"folder": str(settings.HOME / "broker"), "polling_interval": 0.05},
     )
 app.set_default()

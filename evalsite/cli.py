@@ -107,8 +107,8 @@ def _explain(error: BaseException) -> tuple[Exit, str]:
     from django.core.exceptions import ImproperlyConfigured
     from django.db import OperationalError
 
-    from evalsite.failures import full_disk
-    from trials.errors import InputError
+    from evalsite.conf.failures import full_disk
+    from trials.core.errors import InputError
 
     if sentence := full_disk(error):
         return Exit.CANNOT_JUDGE, sentence

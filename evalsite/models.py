@@ -6,7 +6,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from evalsite.accounts.roles import Role, role_of
+from evalsite.conf.roles import Role, role_of
 from trials.models import Job
 
 

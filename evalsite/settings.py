@@ -1,4 +1,4 @@
-"""Django's settings. What an operator may choose is in `evalsite.configuration`."""
+"""Django's settings. What an operator may choose is in `evalsite.conf.configuration`."""
 
 import hashlib
 from datetime import timedelta
@@ -8,8 +8,8 @@ from pathlib import Path
 
 import django_stubs_ext
 
-from evalsite import content_policy, public_address, services
-from evalsite.home import generated_secret, open_home
+from evalsite.conf import content_policy, public_address, services
+from evalsite.conf.home import generated_secret, open_home
 
 django_stubs_ext.monkeypatch()
 
@@ -89,7 +89,7 @@ AXES_LOCKOUT_PARAMETERS = "evalsite.accounts.lockout.counted_by"
 AXES_FAILURE_LIMIT = "evalsite.accounts.lockout.failure_limit"
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
-AXES_LOCKOUT_CALLABLE = "evalsite.login.locked_out"
+AXES_LOCKOUT_CALLABLE = "evalsite.accounts.login.locked_out"
 AXES_DISABLE_ACCESS_LOG = True
 AXES_ENABLE_ADMIN = AXES_VERBOSE = False
 
@@ -110,13 +110,13 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "evalsite.monitoring.request_log_middleware",
+    "evalsite.server.monitoring.request_log_middleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "evalsite.api.urls.calls_middleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "evalsite.login.token_link_middleware",
+    "evalsite.accounts.login.token_link_middleware",
     "evalsite.accounts.guard.AccessMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -161,7 +161,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "filters": {"full_disk": {"()": "evalsite.failures.FullDiskFilter"}},
+    "filters": {"full_disk": {"()": "evalsite.conf.failures.FullDiskFilter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["full_disk"]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {

@@ -1,7 +1,8 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from evalsite import checkup, error_pages, login, monitoring
+from evalsite.accounts import login
+from evalsite.server import doctor, error_pages, monitoring
 
 handler500 = error_pages.server_error
 urlpatterns = [
@@ -9,11 +10,11 @@ urlpatterns = [
     path("logout/", LogoutView.as_view(), name="logout"),
     path("", include("evalsite.accounts.urls")),
     path("api/", include("evalsite.api.urls")),
-    path("doctor/", checkup.page, name="doctor"),
+    path("doctor/", doctor.page, name="doctor"),
     path("healthz", monitoring.healthz, name="healthz"),
     path("metrics", monitoring.metrics, name="metrics"),
-    path("", include("trials.urls")),
-    path("", include("trials.agents.urls")),
-    path("", include("leaderboards.urls")),
-    path("", include("trials.importing.urls")),
+    path("", include("trials.web.urls")),
+    path("", include("trials.web.agents.urls")),
+    path("", include("leaderboards.views.urls")),
+    path("", include("trials.web.importing.urls")),
 ]

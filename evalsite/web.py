@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 
-from evalsite import lifeline
 from evalsite.cli import Exit, collect_garbage_rarely
+from evalsite.server import lifeline
 
 
 def main(host: str, port: int) -> None:

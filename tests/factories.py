@@ -3,10 +3,12 @@
 from itertools import count
 
 from tests.task_folders import reward_if, write_task  # noqa: F401
-from trials import datasets, launching, lifecycle, planning
+from trials.core.outcomes import Phase, Reason
+from trials.core.records import Grade, Verdict
+from trials.datasets import versions
+from trials.jobs import lifecycle
+from trials.jobs.launch import launching, planning
 from trials.models import Worker
-from trials.outcomes import Phase, Reason
-from trials.records import Grade, Verdict
 
 PASS = Verdict(reward=1.0, grades=(Grade({"reward": 1.0}, "reward"),))
 FAIL = Verdict(reward=0.0, grades=(Grade({"reward": 0.0}, "reward"),))
@@ -21,7 +23,7 @@ def make_job(tmp_path, tasks=("one",), entries=("oracle",), **settings):
     for name in tasks:
         write_task(folder, name)
     wanted = [planning.EntryRequest(entry) if isinstance(entry, str) else entry for entry in entries]
-    return launching.launch(planning.plan(planning.JobRequest([datasets.add(str(folder)).version], wanted, **settings)))
+    return launching.launch(planning.plan(planning.JobRequest([versions.add(str(folder)).version], wanted, **settings)))
 
 
 def make_worker(**columns):

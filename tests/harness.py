@@ -18,8 +18,8 @@ from pathlib import Path
 import docker
 import psutil
 
-from trials.masking import is_secret_name
-from trials.names import installation_label
+from trials.core.masking import is_secret_name
+from trials.core.names import installation_label
 
 PROJECT = Path(__file__).resolve().parent.parent
 # Waits between retries are short, and the engine is spared listing changed files. The rest is as shipped.

@@ -2,8 +2,8 @@ from typing import Any
 
 from django import forms
 
-from evalsite.accounts.roles import GRANTABLE, Role
-from trials.pages.forms import PlainForm
+from evalsite.conf.roles import GRANTABLE, Role
+from trials.web.common.forms import PlainForm
 
 
 def _role_field(highest: Role = Role.ADMIN) -> forms.TypedChoiceField:

@@ -12,9 +12,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonRespons
 from django.shortcuts import render
 
 from evalsite.accounts import sessions, tokens
-from evalsite.accounts.roles import Role, role_of
 from evalsite.accounts.rules import Permitted, rule_for, takes_tokens
-from trials import activity
+from evalsite.conf.roles import Role, role_of
+from trials.events import activity
 
 # How long a stream may go on after its reader has lost the right to it.
 RECHECK_SEC = 2.0

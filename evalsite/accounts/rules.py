@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evalsite.accounts.roles import Role
+from evalsite.conf.roles import Role
 
 _READING = ("GET", "HEAD", "OPTIONS")
 

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 from django.http import QueryDict
 
 from evalsite.models import SharedLeaderboard
-from trials import activity
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.events import activity
 
 if TYPE_CHECKING:
-    from leaderboards.forms import Query
+    from leaderboards.views.forms import Query
 
 
 def query_of(share: SharedLeaderboard) -> "Query | None":
     """None if its job or dataset was deleted."""
-    from leaderboards.forms import Query  # late: every command loads this module, and few need the statistics
+    from leaderboards.views.forms import Query  # late: every command loads this module, and few need the statistics
 
     try:
         return Query(QueryDict(share.query))

@@ -6,10 +6,10 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 from django.utils.html import format_html
 
-from evalsite.accounts.roles import granted_to
+from evalsite.conf.roles import granted_to
 from evalsite.models import ApiToken, SharedLeaderboard
-from trials.pages.base_tables import MINOR, MINOR_FIGURE, NAME, BaseTable
-from trials.pages.columns import ExportOnly, Shown, When
+from trials.web.common.base_tables import MINOR, MINOR_FIGURE, NAME, BaseTable
+from trials.web.common.columns import ExportOnly, Shown, When
 
 
 def _buttons(template: str, context: dict[str, str] | Callable[..., dict[str, Any]]) -> tables.TemplateColumn:

@@ -8,12 +8,12 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest
 from django.utils import timezone
 
-from evalsite.accounts.roles import Role, role_of
+from evalsite.conf.roles import Role, role_of
 from evalsite.models import ApiToken
-from trials import activity
-from trials.errors import InputError
-from trials.names import checked_name
-from trials.planning import check_count
+from trials.core.errors import InputError
+from trials.core.names import checked_name
+from trials.events import activity
+from trials.jobs.launch.planning import check_count
 
 MAX_DAYS = 3650
 _PREFIX = "evs_"

@@ -10,10 +10,11 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 
 from evalsite.accounts import lockout, shares
-from evalsite.accounts.roles import Role, grant
+from evalsite.conf.roles import Role, grant
 from evalsite.models import SharedLeaderboard
-from trials import activity, lifecycle
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.events import activity
+from trials.jobs import lifecycle
 
 OWNER_NAME = "owner"
 

@@ -4,7 +4,7 @@ from ninja.pagination import paginate
 
 from evalsite.accounts import tokens
 from evalsite.api.common import Calls, Paging
-from trials import catalog
+from trials.agents import catalog
 from trials.agents.kinds import AgentKind
 
 calls = Calls(tags=["About"])

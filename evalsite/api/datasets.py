@@ -9,8 +9,8 @@ from ninja.pagination import paginate
 
 from evalsite.api.common import Calls, Paging
 from evalsite.api.schemas import DatasetOut, Id, TaskOut
-from trials import datasets
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.datasets import versions
 from trials.models import Dataset, Task
 
 calls = Calls(tags=["Datasets"])
@@ -37,16 +37,16 @@ def add_dataset(
     """
     if bool(source) == bool(archive):
         raise InputError("Give either an archive or a source.")
-    added = _add_upload(archive, name) if archive else datasets.add(source, name)
+    added = _add_upload(archive, name) if archive else versions.add(source, name)
     return Status(201 if added.is_new else 200, added.version.dataset)
 
 
-def _add_upload(archive: UploadedFile, name: str) -> datasets.Added:
+def _add_upload(archive: UploadedFile, name: str) -> versions.Added:
     with TemporaryDirectory(prefix="evalsite-") as scratch:
         path = Path(scratch, "upload")
         with path.open("wb") as file:
             file.writelines(archive.chunks())
-        return datasets.add(str(path), name, uploaded_as=archive.name or "upload")
+        return versions.add(str(path), name, uploaded_as=archive.name or "upload")
 
 
 @calls.get("datasets/{int:dataset_id}", response=DatasetOut, url_name="dataset")

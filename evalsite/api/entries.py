@@ -9,7 +9,7 @@ from pydantic import Field
 
 from evalsite.api.common import Calls, Paging
 from evalsite.api.schemas import Id, Request
-from trials.importing import entries
+from trials.jobs.entries import merging
 from trials.models import Entry, Lane
 
 calls = Calls(tags=["Entries"])
@@ -52,7 +52,7 @@ def list_entries(request: HttpRequest) -> QuerySet[Entry]:
 
 @calls.patch("entries/{int:entry_id}", response=EntryOut, url_name="entry")
 def rename_entry(request: HttpRequest, entry_id: Id, change: Rename) -> Entry:
-    entries.rename(entry := get_object_or_404(Entry, pk=entry_id), change.label)
+    merging.rename(entry := get_object_or_404(Entry, pk=entry_id), change.label)
     return entry
 
 
@@ -60,10 +60,10 @@ def rename_entry(request: HttpRequest, entry_id: Id, change: Rename) -> Entry:
 def merge_entry(request: HttpRequest, entry_id: Id, merge: Merge) -> Moved:
     """Count its trials as another entry's, also in later launches and imports."""
     entry, into = (get_object_or_404(Entry, pk=pk) for pk in (entry_id, merge.into))
-    return Moved(trials=entries.merge([entry], into))
+    return Moved(trials=merging.merge([entry], into))
 
 
 @calls.post("entries/{int:entry_id}/unmerge", response=Moved, url_name="entry-unmerge")
 def unmerge_entry(request: HttpRequest, entry_id: Id) -> Moved:
     """Give a merged entry its row and its trials back."""
-    return Moved(trials=entries.unmerge(get_object_or_404(Entry, pk=entry_id)))
+    return Moved(trials=merging.unmerge(get_object_or_404(Entry, pk=entry_id)))

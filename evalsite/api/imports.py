@@ -10,9 +10,9 @@ from evalsite.accounts.guard import user_of
 from evalsite.api.common import Calls
 from evalsite.api.schemas import Id
 from trials.importing import moving, uploads
-from trials.importing.forms import ChoicesForm
 from trials.importing.report import JobReport
 from trials.models import Job, Upload
+from trials.web.importing.forms import ChoicesForm
 
 calls = Calls(tags=["Imports"])
 

@@ -15,15 +15,16 @@ from rich.console import Console
 from evalsite.accounts.guard import user_of
 from evalsite.api.common import Calls, Paging
 from evalsite.api.schemas import Id, JobDetail, JobOut, Launched, Request, Requeued
-from evalsite.management import reporting
 from evalsite.models import LaunchKey
-from leaderboards.gating import GateResult, gate
-from trials import launching, lifecycle, planning
-from trials.errors import InputError
-from trials.importing import importer, removal, uploads
-from trials.job_specs import JobSpec
+from leaderboards.reports import reporting
+from leaderboards.reports.gating import GateResult, gate
+from trials.core.errors import InputError
+from trials.core.outcomes import Outcome, Reason
+from trials.importing import importer, uploads
+from trials.jobs import lifecycle, removal
+from trials.jobs.launch import launching, planning
+from trials.jobs.launch.job_specs import JobSpec
 from trials.models import Job
-from trials.outcomes import Outcome, Reason
 
 calls = Calls(tags=["Jobs"])
 

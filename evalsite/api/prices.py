@@ -5,10 +5,10 @@ from ninja import Schema, Status
 from ninja.pagination import paginate
 
 from evalsite.api.common import Calls, Paging
-from trials import providers
 from trials.agents import endpoints
-from trials.agents.forms import PriceForm
+from trials.core import providers
 from trials.models import Price
+from trials.web.agents.forms import PriceForm
 
 calls = Calls(tags=["Prices"])
 

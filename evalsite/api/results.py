@@ -10,10 +10,10 @@ from pydantic import Field
 from evalsite.api.common import Calls, Paging, downloads
 from evalsite.api.schemas import Id
 from evalsite.api.trials import Narrowing
-from leaderboards import forms
+from leaderboards.analysis.results import load
+from leaderboards.analysis.standings import Board
 from leaderboards.exports import sheets
-from leaderboards.results import load
-from leaderboards.standings import Board
+from leaderboards.views import forms
 from leaderboards.views.export import export_download
 
 calls = Calls(tags=["Results"])

@@ -13,10 +13,10 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer
 
 from evalsite.api import about, datasets, entries, imports, jobs, prices, results, trials
-from evalsite.failures import full_disk
-from trials.errors import InputError, NotAllowed
-from trials.job_specs import explain
-from trials.lifecycle import LockChanged
+from evalsite.conf.failures import full_disk
+from trials.core.errors import InputError, NotAllowed
+from trials.jobs.launch.job_specs import explain
+from trials.jobs.lifecycle import LockChanged
 
 _MAX_DEPTH = 32
 _DESCRIPTION = """\

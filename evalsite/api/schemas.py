@@ -8,10 +8,10 @@ from django.db.models import Count
 from ninja import Schema
 from pydantic import ConfigDict, Field
 
+from trials.core.outcomes import Outcome
+from trials.jobs.launch.planning import refusal
+from trials.jobs.status.waiting import Wait, waits
 from trials.models import Attempt, Dataset, Job, Task, Trial
-from trials.outcomes import Outcome
-from trials.planning import refusal
-from trials.waiting import Wait, waits
 
 MAX_ID = 2**63 - 1
 Id = Annotated[int, Field(ge=0, le=MAX_ID)]

@@ -10,12 +10,13 @@ from pydantic import Field
 from evalsite.accounts.guard import user_of
 from evalsite.api.common import Calls, Paging, downloads
 from evalsite.api.schemas import MAX_ID, Id, Request, Requeued, TrialDetail, TrialOut
-from trials import lifecycle, logs
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.outcomes import Outcome, Reason
+from trials.jobs import lifecycle
+from trials.jobs.status.filters import TrialFilter
 from trials.models import Attempt, Trial
-from trials.outcomes import Outcome, Reason
-from trials.pages.filters import TrialFilter
-from trials.views import evidence
+from trials.storage import logs
+from trials.web.trial import evidence
 
 calls = Calls(tags=["Trials"])
 

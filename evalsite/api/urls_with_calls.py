@@ -2,8 +2,8 @@
 
 from django.urls import include, path
 
-from evalsite import error_pages
 from evalsite.api.root import api
+from evalsite.server import error_pages
 
 handler404, handler500 = error_pages.no_such_call, error_pages.server_error
 urlpatterns = [path("api/v1/", api.urls), path("", include("evalsite.urls"))]

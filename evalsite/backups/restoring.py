@@ -23,13 +23,13 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
-from evalsite import database
+from evalsite.backends import migrating
 from evalsite.backups import END, FILES, FORMAT, MANIFEST, TABLE_ENDING, TABLES, Manifest, Totals
-from trials import activity
-from trials.bulk import insert_rows
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.events import activity
 from trials.models import Dataset, Installation, Job, Worker
-from trials.shared_locks import holding
+from trials.storage.bulk import insert_rows
+from trials.storage.mutex import holding
 
 _DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, KeyError)
 _UNFIT_ROWS = (ValidationError, DataError, IntegrityError, SuspiciousFileOperation)
@@ -50,7 +50,7 @@ def restore(path: Path) -> Totals:
         raise InputError(f"{path} is damaged, or no backup of Evalsite ({error}). Nothing was restored.") from error
     except OSError as error:
         raise InputError(f"{path} could not be restored: {error.strerror or error}.") from error
-    database.migrate_if_needed()
+    migrating.migrate_if_needed()
     Worker.objects.filter(stopped_at=None).update(stopped_at=timezone.now())
     Job.objects.update(reserved=False)
     if connection.vendor != "sqlite":
@@ -103,7 +103,7 @@ def _make_tables(manifest: Manifest) -> Apps:
     """As they were at the backup. Later migrations then treat its rows as they would in an upgrade."""
     if manifest.format > FORMAT:
         raise InputError(f"This backup is from Evalsite {manifest.evalsite}, which is newer. Upgrade this one.")
-    database.refuse_unknown(manifest.migrations, MigrationExecutor(connection), "This backup")
+    migrating.refuse_unknown(manifest.migrations, MigrationExecutor(connection), "This backup")
     with connection.schema_editor() as editor:
         for table in connection.introspection.django_table_names(only_existing=True):
             editor.execute(editor.sql_delete_table % {"table": editor.quote_name(table)})

@@ -20,7 +20,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from evalsite.backups import END, FILES, FORMAT, MANIFEST, TABLE_ENDING, TABLES, Manifest, Totals
-from trials.errors import InputError
+from trials.core.errors import InputError
 
 _ROWS_AT_ONCE = 200  # a row may hold a megabyte of log
 

@@ -10,9 +10,9 @@ from django.core.management import BaseCommand
 from django.core.management.base import CommandParser
 from django.db import connections
 
+from evalsite.backends.migrating import migrate_if_needed
 from evalsite.cli import Exit
-from evalsite.database import migrate_if_needed
-from trials import activity
+from trials.events import activity
 
 __all__ = ["EvalsiteCommand", "Exit", "leave", "system_user"]
 

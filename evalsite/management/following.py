@@ -14,13 +14,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from evalsite.management import own_code
 from evalsite.management.base import Exit, leave
-from evalsite.management.reporting import report
-from trials import lifecycle, pins, variables
-from trials.errors import InputError
+from leaderboards.reports.reporting import report
+from trials.core import variables
+from trials.core.errors import InputError
+from trials.core.names import printable
+from trials.core.outcomes import UNFINISHED, Outcome
+from trials.jobs import lifecycle
+from trials.jobs.entries import pins
+from trials.jobs.status.waiting import waits
 from trials.models import Job, Worker
-from trials.names import printable
-from trials.outcomes import UNFINISHED, Outcome
-from trials.waiting import waits
 
 if TYPE_CHECKING:
     from trials.worker.service import WorkerService

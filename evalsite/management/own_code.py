@@ -8,8 +8,9 @@ from typing import Any, Protocol
 
 from django.conf import settings
 
-from trials import providers, variables
-from trials.agents import agent_code, installed, option_files
+from trials.agents import installed
+from trials.core import providers, variables
+from trials.formats import agent_code, option_files
 from trials.models import Worker
 
 

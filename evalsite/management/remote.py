@@ -10,16 +10,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evalsite.api.client import Client
 from evalsite.management import own_code
 from evalsite.management.base import Exit
-from leaderboards.gating import GateResult
-from trials import datasets, git, variables
+from evalsite.management.client import Client
+from leaderboards.reports.gating import GateResult
 from trials.agents.kinds import AgentKind, Option
-from trials.errors import InputError
+from trials.core import variables
+from trials.core.errors import InputError
+from trials.core.names import printable
+from trials.datasets import git, versions
 from trials.formats import folders
-from trials.job_specs import JobSpec
-from trials.names import printable
+from trials.jobs.launch.job_specs import JobSpec
 
 _POLL_SEC = 1.0
 _TALLY_EVERY_SEC = 30
@@ -76,7 +77,7 @@ class RemoteRun:
         else:
             added = self._client.call("POST", "datasets", files={"archive": _packed(source)})
         for problem in added["broken_tasks"]:
-            _note(f"Broken: {datasets.describe(problem)}")
+            _note(f"Broken: {versions.describe(problem)}")
         return f"{added['name']}@{added['version']}"
 
     def _wait(self, address: str) -> str:

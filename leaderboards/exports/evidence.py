@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from leaderboards.exports.packing import Member, Tree, folder_name, json_member, kept_files, under
-from trials import logs, trajectories
 from trials.models import Attempt, Trial, Void
+from trials.storage import logs, trajectories
 
 _VERDICT = ("outcome", "reason", "phase", "suspect", "reward")
 _USAGE = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd", "started_at", "finished_at")

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from leaderboards import markdown
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import Scope
+from leaderboards.analysis.standings import Board
 from leaderboards.exports import goose, sheets
 from leaderboards.exports.report import report
 from leaderboards.exports.sheets import Sheet
-from leaderboards.results import load
-from leaderboards.scope import Scope
-from leaderboards.standings import Board
-from trials.downloads import csv_chunks
-from trials.errors import InputError
+from leaderboards.reports import markdown
+from trials.core.errors import InputError
+from trials.web.common.downloads import csv_chunks
 
 KINDS = ("tasks", "trials", "attempts", "leaderboard")
 FORMATS = ("csv", "json", "md", "goose", "html")

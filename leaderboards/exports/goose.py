@@ -10,9 +10,9 @@ from typing import Any
 from django.db.models import F, QuerySet
 
 from leaderboards.exports.sheets import Sheet, pages, tidy
+from trials.core.outcomes import JUDGED, Outcome, Phase, Reason
+from trials.core.records import PhaseTime, add_known, seconds_between
 from trials.models import COUNTED, Attempt, Entry, Step, Task, Trial
-from trials.outcomes import JUDGED, Outcome, Phase, Reason
-from trials.records import PhaseTime, add_known, seconds_between
 
 LAYOUTS = ("leaderboard", "all_metrics", "aggregate_metrics")
 PASS_RULES = ("any", "named")

@@ -13,12 +13,12 @@ from leaderboards.exports import harbor_trial
 from leaderboards.exports.harbor_trial import Document
 from leaderboards.exports.packing import Member, Tree, folder_name, json_member, under
 from leaderboards.exports.sheets import pages
+from trials.core.outcomes import JUDGED, UNFINISHED, Outcome
+from trials.core.records import Usage
 from trials.formats.results.found import entry_options, key_of
 from trials.formats.results.harbor_setup import entry_variables
 from trials.importing import own_keys
 from trials.models import Attempt, Entry, Job, Task
-from trials.outcomes import JUDGED, UNFINISHED, Outcome
-from trials.records import Usage
 
 _ATTEMPTS_AT_ONCE = 100
 

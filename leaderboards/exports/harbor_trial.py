@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from leaderboards.exports.packing import Member, json_member, kept_files
-from trials import logs, trajectories
+from trials.core.outcomes import JUDGED, Outcome, Phase, Reason
 from trials.formats.results.harbor_trial import EXPORTED_LOGS
 from trials.models import Attempt
-from trials.outcomes import JUDGED, Outcome, Phase, Reason
+from trials.storage import logs, trajectories
 
 Document = dict[str, Any]
 

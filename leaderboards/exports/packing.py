@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from django.core.files.storage import default_storage
 from django.core.serializers.json import DjangoJSONEncoder
 
-from trials import artifacts
-from trials.errors import InputError
+from trials.core.errors import InputError
 from trials.models import Attempt
+from trials.storage import artifacts
 
 _CHUNK_BYTES = 1 << 20
 

@@ -8,8 +8,8 @@ from django.contrib.staticfiles import finders
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from leaderboards import clusters, overview
-from leaderboards.standings import Board
+from leaderboards.analysis.standings import Board
+from leaderboards.reports.html import clusters, overview
 
 _STYLES = ("evalsite/site.css", "leaderboards/leaderboard.css")
 _SCRIPTS = ("plotly/plotly.min.js", "leaderboards/charts.js")

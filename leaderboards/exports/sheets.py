@@ -8,8 +8,8 @@ from typing import Any
 
 from django.db.models import Exists, Max, Min, OuterRef, QuerySet
 
-from leaderboards.differences import limits
-from leaderboards.standings import Board, Row
+from leaderboards.analysis.differences import limits
+from leaderboards.analysis.standings import Board, Row
 from trials.models import Attempt, Entry, Task, Trial
 
 _PAGE = 2000

@@ -6,13 +6,14 @@ from django import template
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from leaderboards import cells, wording
-from leaderboards.comparing import Side
-from leaderboards.links import ERRORS, Links
-from leaderboards.results import load
-from leaderboards.scope import Scope
-from leaderboards.standings import Board, Row
-from leaderboards.verdicts import verdict
+from leaderboards.analysis import wording
+from leaderboards.analysis.comparing import Side
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import Scope
+from leaderboards.analysis.standings import Board, Row
+from leaderboards.analysis.verdicts import verdict
+from leaderboards.reports.html import cells
+from leaderboards.reports.html.links import ERRORS, Links
 from trials.models import Job
 
 _CLOSING_FIGURES = re.compile(r" (\([^()]*95% interval[^()]*\)\.)$")

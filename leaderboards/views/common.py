@@ -8,8 +8,8 @@ from typing import Any
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 
-from trials.errors import InputError
-from trials.views.live import View
+from trials.core.errors import InputError
+from trials.web.common.live import View
 
 
 def explains_bad_input(view: View) -> View:

@@ -4,19 +4,19 @@ from typing import Any
 from django.http import HttpRequest, HttpResponseBase
 from django.template.response import TemplateResponse
 
-from leaderboards import cells
-from leaderboards.comparing import Comparison, Side
-from leaderboards.differences import differing
-from leaderboards.forms import Query
-from leaderboards.links import ERRORS, Links
-from leaderboards.pair_tables import PairTable, SharedTable
-from leaderboards.results import load
-from leaderboards.scope import LABELS, Scope
-from leaderboards.standings import Board
+from leaderboards.analysis.comparing import Comparison, Side
+from leaderboards.analysis.differences import differing
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import LABELS, Scope
+from leaderboards.analysis.standings import Board
+from leaderboards.reports.html import cells
+from leaderboards.reports.html.links import ERRORS, Links
+from leaderboards.reports.html.pair_tables import PairTable, SharedTable
 from leaderboards.views.common import carried, errors_select, explains_bad_input, select
+from leaderboards.views.forms import Query
 from trials.models import Entry, Job
-from trials.pages.base_tables import csv_export, paged
-from trials.views.live import jobs_stamp, live
+from trials.web.common.base_tables import csv_export, paged
+from trials.web.common.live import jobs_stamp, live
 
 _MOST_JOBS_OFFERED = 200
 

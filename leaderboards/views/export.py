@@ -5,16 +5,16 @@ from itertools import chain
 from django.http import Http404, HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 
+from leaderboards.analysis.results import listed_tasks
+from leaderboards.analysis.scope import Scope
 from leaderboards.exports import evidence, harbor, packing, sheets
 from leaderboards.exports.formats import KINDS, Choices, write_leaderboard, write_sheet
-from leaderboards.forms import Query
-from leaderboards.results import listed_tasks
-from leaderboards.scope import Scope
 from leaderboards.views.common import explains_bad_input
-from trials.downloads import download
-from trials.errors import InputError
+from leaderboards.views.forms import Query
+from trials.core.errors import InputError
+from trials.jobs.status.filters import TrialFilter
 from trials.models import UNJUDGED, Job, Task, Trial
-from trials.pages.filters import TrialFilter
+from trials.web.common.downloads import download
 
 _TYPES = {"csv": "text/csv", "json": "application/json", "md": "text/markdown", "html": "text/html"}
 

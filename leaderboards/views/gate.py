@@ -5,11 +5,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 
-from leaderboards import gating
-from trials.errors import InputError
+from leaderboards.reports import gating
+from trials.core.errors import InputError
 from trials.models import Job
-from trials.pages.forms import PlainForm
-from trials.views.live import jobs_stamp, live
+from trials.web.common.forms import PlainForm
+from trials.web.common.live import jobs_stamp, live
 
 _LOOKS = {gating.Answer.PASSED: "success", gating.Answer.FAILED: "danger", gating.Answer.CANNOT_JUDGE: "warning"}
 

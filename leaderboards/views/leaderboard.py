@@ -7,22 +7,22 @@ from django.http import HttpRequest, HttpResponseBase, QueryDict
 from django.template.response import TemplateResponse
 from django.urls import reverse
 
-from leaderboards import clusters, overview
-from leaderboards.forms import Query
-from leaderboards.links import Links
-from leaderboards.results import load, versions_with_results
-from leaderboards.scope import CLUSTERINGS, LABELS, Scope
-from leaderboards.standings import Board
-from leaderboards.tallies import ERROR_REASONS
+from leaderboards.analysis.results import load, versions_with_results
+from leaderboards.analysis.scope import CLUSTERINGS, LABELS, Scope
+from leaderboards.analysis.standings import Board
+from leaderboards.analysis.tallies import ERROR_REASONS
+from leaderboards.reports.html import clusters, overview
+from leaderboards.reports.html.links import Links
 from leaderboards.views.common import Select, carried, errors_select, explains_bad_input, select
 from leaderboards.views.export import leaderboard_download
-from trials.downloads import csv_download
+from leaderboards.views.forms import Query
+from trials.core.outcomes import Outcome
+from trials.jobs.status.causes import Cause
+from trials.jobs.status.filters import TrialFilter
 from trials.models import Dataset, Entry, Job
-from trials.outcomes import Outcome
-from trials.pages.base_tables import paged
-from trials.pages.causes import Cause
-from trials.pages.filters import TrialFilter
-from trials.views.live import jobs_stamp, live
+from trials.web.common.base_tables import paged
+from trials.web.common.downloads import csv_download
+from trials.web.common.live import jobs_stamp, live
 
 _ENTRIES_A_PAGE = 30
 _CLUSTERS_A_PAGE = 20

@@ -3,15 +3,15 @@ from typing import Any
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404, render
 
-from leaderboards import cells
-from leaderboards.forms import Query
-from leaderboards.links import Links
+from leaderboards.reports.html import cells
+from leaderboards.reports.html.links import Links
 from leaderboards.views.common import explains_bad_input
-from trials import logs
-from trials.errors import InputError
+from leaderboards.views.forms import Query
+from trials.core.errors import InputError
+from trials.core.outcomes import Outcome
+from trials.formats.atif_steps import as_text, shown_steps
 from trials.models import Attempt, Task, Trial
-from trials.outcomes import Outcome
-from trials.pages.steps import as_text, shown_steps
+from trials.storage import logs
 
 _MOST_STEPS = 100
 _MOST_SQUARES = 100

@@ -9,20 +9,21 @@ from django.template.response import TemplateResponse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from leaderboards import cells, wording
-from leaderboards.diagnosis import warnings
-from leaderboards.forms import Query
-from leaderboards.links import ERRORS, Links
-from leaderboards.results import load
-from leaderboards.scope import Scope
-from leaderboards.standings import Board, Row
-from leaderboards.tables import column
+from leaderboards.analysis import wording
+from leaderboards.analysis.diagnosis import warnings
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import Scope
+from leaderboards.analysis.standings import Board, Row
+from leaderboards.reports.html import cells
+from leaderboards.reports.html.links import ERRORS, Links
+from leaderboards.reports.html.tables import column
 from leaderboards.views.common import explains_bad_input
+from leaderboards.views.forms import Query
+from trials.core import figures
+from trials.core.outcomes import Outcome
 from trials.models import Task, Trial, VerifierResult
-from trials.outcomes import Outcome
-from trials.pages import figures
-from trials.pages.base_tables import BaseTable, csv_export, paged
-from trials.views.live import jobs_stamp, live
+from trials.web.common.base_tables import BaseTable, csv_export, paged
+from trials.web.common.live import jobs_stamp, live
 
 _MOST_SQUARES = 40  # for each entry
 _MOST_VERIFIER_RESULTS = 2000  # the newest

@@ -1,4 +1,4 @@
-// <cast-player>: plays a terminal recording. The server emulates the terminal; see trials/pages/recordings.py.
+// <cast-player>: plays a terminal recording. The server emulates the terminal; see trials/web/trial/recordings.py.
 
 import { styledSpan } from "./ansi.js";
 

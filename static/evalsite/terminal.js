@@ -1,4 +1,4 @@
-// <log-terminal>: follows an attempt's log over a websocket. The protocol is described in trials/consumers.py.
+// <log-terminal>: follows an attempt's log over a websocket. The protocol is described in trials/web/trial/consumers.py.
 
 import { reportConnection } from "./connection.js";
 import { NEWLINE, Screen, cleanStart } from "./screen.js";

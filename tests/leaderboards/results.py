@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 from django.core.management import call_command
 from django.http import QueryDict
 
-from leaderboards.results import load
-from leaderboards.scope import Scope
-from leaderboards.standings import Board
-from trials.lifecycle import next_revision
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import Scope
+from leaderboards.analysis.standings import Board
+from trials.jobs.lifecycle import next_revision
+from trials.jobs.status.filters import TrialFilter
 from trials.models import Dataset, DatasetVersion, Entry, Job, Lane, Task, Trial
-from trials.pages.filters import TrialFilter
 
 LETTERS = {
     "P": {"outcome": "passed", "reward": 1},

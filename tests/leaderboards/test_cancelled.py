@@ -5,11 +5,11 @@ import io
 import pytest
 from rich.console import Console
 
-from evalsite.management import reporting
-from leaderboards.terminal import print_standings
+from leaderboards.reports import reporting
+from leaderboards.reports.terminal import print_standings
 from tests import factories
 from tests.leaderboards.results import address_of, export, job_of, read_csv, rows_of, selected, words
-from trials import lifecycle
+from trials.jobs import lifecycle
 
 pytestmark = pytest.mark.django_db
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from leaderboards.results import load
-from leaderboards.scope import Scope
-from leaderboards.standings import Board
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import Scope
+from leaderboards.analysis.standings import Board
 from tests.leaderboards.results import address_of, export, make_version, read_csv, record, rows_of, selected, words
 
 pytestmark = pytest.mark.django_db

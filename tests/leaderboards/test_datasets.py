@@ -7,8 +7,8 @@ import re
 import pytest
 from rich.console import Console
 
-from leaderboards.gating import gate
-from leaderboards.terminal import print_standings
+from leaderboards.reports.gating import gate
+from leaderboards.reports.terminal import print_standings
 from tests.leaderboards.results import export, make_version, read_csv, record
 
 pytestmark = pytest.mark.django_db

@@ -5,8 +5,8 @@ import pytest
 from leaderboards.exports import sheets
 from tests import factories
 from tests.leaderboards.results import export, job_of, make_version, read_csv, record
-from trials import lifecycle
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.jobs import lifecycle
 from trials.models import Attempt, DatasetVersion, Entry, Step, Task
 
 pytestmark = pytest.mark.django_db

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.leaderboards.results import address_of, make_version, read_csv, record, words
-from trials.importing.entries import merge
+from trials.jobs.entries.merging import merge
 from trials.models import Entry
 
 pytestmark = pytest.mark.django_db

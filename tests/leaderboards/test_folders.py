@@ -11,14 +11,14 @@ from django.urls import reverse
 
 from tests.factories import FAIL, OUTAGE, PASS, make_job, make_worker
 from tests.leaderboards.results import export, read_csv
-from trials import artifacts, lifecycle, logs
-from trials.bundles import Bundle
-from trials.errors import InputError
-from trials.importing import removal
+from trials.core.bundles import Bundle
+from trials.core.errors import InputError
+from trials.core.outcomes import Phase, Reason
+from trials.core.records import Grade, Verdict
+from trials.jobs import lifecycle, removal
+from trials.jobs.launch.planning import EntryRequest
 from trials.models import Attempt, Job, Step, Trial
-from trials.outcomes import Phase, Reason
-from trials.planning import EntryRequest
-from trials.records import Grade, Verdict
+from trials.storage import artifacts, logs
 
 pytestmark = pytest.mark.django_db
 

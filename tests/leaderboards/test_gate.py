@@ -3,9 +3,9 @@ import io
 import pytest
 from django.core.management import call_command
 
-from leaderboards.gating import gate
+from leaderboards.reports.gating import gate
 from tests.leaderboards.results import job_of, make_version, record
-from trials.errors import InputError
+from trials.core.errors import InputError
 from trials.models import Entry, Job
 
 pytestmark = pytest.mark.django_db

@@ -6,13 +6,13 @@ import json
 import pytest
 from rich.console import Console
 
-from leaderboards import wording
-from leaderboards.results import load
-from leaderboards.scope import Scope
-from leaderboards.standings import Board
-from leaderboards.terminal import print_standings
-from leaderboards.verdicts import verdict
-from tests.access.people import with_token
+from leaderboards.analysis import wording
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import Scope
+from leaderboards.analysis.standings import Board
+from leaderboards.analysis.verdicts import verdict
+from leaderboards.reports.terminal import print_standings
+from tests.evalsite.accounts.people import with_token
 from tests.leaderboards.results import (
     address_of,
     export,

@@ -3,15 +3,15 @@ import io
 import pytest
 from rich.console import Console
 
-from leaderboards import tallies, wording
-from leaderboards.results import load
-from leaderboards.scope import Scope
-from leaderboards.standings import Board
-from leaderboards.terminal import print_standings
-from leaderboards.verdicts import verdict
+from leaderboards.analysis import tallies, wording
+from leaderboards.analysis.results import load
+from leaderboards.analysis.scope import Scope
+from leaderboards.analysis.standings import Board
+from leaderboards.analysis.verdicts import verdict
+from leaderboards.reports.terminal import print_standings
 from tests import factories
 from tests.leaderboards.results import change, job_of, make_version, record, rows_of
-from trials.lifecycle import next_revision
+from trials.jobs.lifecycle import next_revision
 from trials.models import DatasetVersion, Entry, Task, Trial
 
 pytestmark = pytest.mark.django_db

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest, ttest_rel
 
-from leaderboards import paired, stats
+from trials.core.statistics import paired, stats
 
 quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 tasks_of_trials = st.lists(st.lists(st.booleans(), min_size=1, max_size=7), min_size=1, max_size=5)

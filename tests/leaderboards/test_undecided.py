@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from leaderboards import paired, undecided
-from leaderboards.undecided import Prospects
+from trials.core.statistics import paired, undecided
+from trials.core.statistics.undecided import Prospects
 
 
 def prospects_of(*entries):

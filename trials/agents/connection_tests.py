@@ -5,9 +5,9 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from trials import providers
 from trials.agents import endpoints
-from trials.errors import InputError
+from trials.core import providers
+from trials.core.errors import InputError
 from trials.models import ConnectionTest, Worker
 from trials.models.workers import missing_variables
 

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
-from trials import activity, prices, providers
-from trials.errors import InputError
+from trials.core import prices, providers
+from trials.core.errors import InputError
+from trials.core.outcomes import Outcome
+from trials.events import activity
 from trials.models import Attempt, ConnectionTest, Endpoint, Entry, Lane, Price
-from trials.outcomes import Outcome
 
 _KNOWN_MODELS = 50
 

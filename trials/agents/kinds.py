@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trials.errors import InputError
-from trials.masking import is_secret_name, looks_like_secret
+from trials.core.errors import InputError
+from trials.core.masking import is_secret_name, looks_like_secret
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 

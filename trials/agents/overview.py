@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from trials import providers
 from trials.agents import endpoints
+from trials.core import providers
 from trials.models import Endpoint, Worker
 
 

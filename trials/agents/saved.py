@@ -13,14 +13,16 @@ from typing import Any
 from django.db import IntegrityError, transaction
 from django.db.models import Q
 
-from trials import activity, task_files, variables
 from trials.agents import installed
 from trials.agents.kinds import AgentKind, Option
-from trials.errors import InputError
+from trials.core import variables
+from trials.core.errors import InputError
+from trials.core.masking import looks_like_secret
+from trials.events import activity
 from trials.formats import folders
-from trials.formats.task import BrokenTask
-from trials.masking import looks_like_secret
+from trials.formats.tasks.spec import BrokenTask
 from trials.models import Entry, SavedAgent
+from trials.storage import task_files
 
 GOOSE_FILE = "goose"
 MAX_SCRIPT_CHARS = 30_000

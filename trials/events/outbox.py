@@ -14,9 +14,9 @@ from django.db import transaction
 from django.db.models import Count, F
 from django.utils import timezone
 
+from trials.core.records import PhaseTime, seconds_between
 from trials.events import targets
 from trials.models import Attempt, Delivery, Job, Trial
-from trials.records import PhaseTime, seconds_between
 
 KINDS = (
     *("job.started", "job.paused", "job.resumed", "job.finished", "job.regraded"),

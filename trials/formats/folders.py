@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path, PurePath
 from typing import IO
 
-from trials.formats.task import BrokenTask
+from trials.formats.tasks.spec import BrokenTask
 
 MAX_TASK_BYTES = 10 << 30
 MAX_TASK_FILES = 200_000

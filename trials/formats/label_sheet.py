@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from trials.errors import InputError
+from trials.core.errors import InputError
 from trials.formats.spelling import folded
 
 LABELS = ("category", "difficulty", "suite", "tags")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from trials.core.outcomes import Reason
+from trials.core.records import TestOutcome
 from trials.formats.rewards import MAX_TESTS, NoReward
-from trials.outcomes import Reason
-from trials.records import TestOutcome
 
 MAX_OUTPUT_BYTES = 16 << 20  # of its end
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[ -/]?[@-~]")

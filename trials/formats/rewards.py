@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from trials.outcomes import Reason, counted_key
-from trials.records import TestOutcome
+from trials.core.outcomes import Reason, counted_key
+from trials.core.records import TestOutcome
 
 REWARD_JSON, REWARD_TEXT, CTRF = "reward.json", "reward.txt", "ctrf.json"
 MAX_REWARD_BYTES = 1 << 20

@@ -10,18 +10,20 @@ from tempfile import TemporaryDirectory
 
 from django.conf import settings
 
-from trials import activity, archives, labels
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.datasets import labels
+from trials.events import activity
+from trials.formats import archives
 from trials.formats.results import discovery, goose, harbor
 from trials.formats.results.folders import Folder
 from trials.formats.results.found import FoundJob
 from trials.importing import goose_runs, moving
 from trials.importing.publishing import publish
-from trials.importing.removal import remove_held
 from trials.importing.report import JobReport, Report, Reporter, counted
 from trials.importing.staging import Choices, Staged, Stager
+from trials.jobs.removal import remove_held
 from trials.models import Dataset, Job
-from trials.shared_locks import Busy, holding
+from trials.storage.mutex import Busy, holding
 
 Progress = Callable[[str, int, int], None]  # what is going on, and how much of it is done, out of how much
 

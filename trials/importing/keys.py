@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from trials.masking import MIN_SECRET_CHARS, Masker, is_secret_name, looks_like_secret, mask_shapes
+from trials.core.masking import MIN_SECRET_CHARS, Masker, is_secret_name, looks_like_secret, mask_shapes
 
 MAX_KEYS = 200  # a job; masking reads every byte once for each
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from trials import dataset_names, labels
+from trials.datasets import dataset_names, labels
 from trials.formats.label_sheet import LABELS
 from trials.formats.results.found import Notes
 from trials.importing.report import counted

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 
+from trials.core.masking import Masker, StreamMasker
+from trials.core.records import PhaseTime
 from trials.formats.results.found import Section
-from trials.masking import Masker, StreamMasker
-from trials.records import PhaseTime
 
 _CHUNK_BYTES = 1 << 20
 _LONGEST_KEY_BYTES = 4096

@@ -4,17 +4,18 @@ from collections import defaultdict
 
 from django.db.models import Q
 
-from trials import activity, lifecycle
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.names import checked_name
+from trials.core.outcomes import UNFINISHED
+from trials.events import activity
 from trials.formats.label_sheet import LABELS
 from trials.formats.results import terminal_bench
 from trials.formats.results.found import Notes
 from trials.importing import linking, refiling, rewards
 from trials.importing.linking import Content
 from trials.importing.report import Report, Reporter
+from trials.jobs import lifecycle
 from trials.models import Dataset, DatasetVersion, Job, Task
-from trials.names import checked_name
-from trials.outcomes import UNFINISHED
 
 
 def move(job: Job, dataset: str) -> tuple[DatasetVersion, list[str]]:

@@ -7,7 +7,7 @@ as many trials as were planned, a new attempt stands for a trial that is no long
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from trials.outcomes import Outcome
+from trials.core.outcomes import Outcome
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from django.db.models import Count, Q
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from trials import lifecycle, regrouping
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.outcomes import Outcome
 from trials.formats.results import harbor
 from trials.importing import linking, refiling, regrades, trial_rows
 from trials.importing.linking import Content
@@ -18,8 +18,9 @@ from trials.importing.placing import Arrival, Present, place
 from trials.importing.report import JobReport, Reporter, counted
 from trials.importing.staging import Choices, Staged
 from trials.importing.trial_rows import NewTrial
+from trials.jobs import lifecycle
+from trials.jobs.entries import regrouping
 from trials.models import Attempt, Entry, Job, Lane, Task, Trial
-from trials.outcomes import Outcome
 
 _MOST_MISSING = 10**9  # the column has 32 bits
 

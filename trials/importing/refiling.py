@@ -9,10 +9,9 @@ from typing import Any
 
 from django.db.models import F, Max, Min, QuerySet, Sum
 
-from trials import lifecycle
-from trials.importing import removal
+from trials.core.outcomes import UNFINISHED
+from trials.jobs import lifecycle, removal
 from trials.models import Entry, Job, Lane, Task, Trial
-from trials.outcomes import UNFINISHED
 
 
 def refile(trials: QuerySet[Trial], job: Job, *, task: Task | None = None, entry: Entry | None = None) -> None:

@@ -8,14 +8,14 @@ from pathlib import PurePosixPath
 
 from django.db.models import F, Max, Q, QuerySet
 
-from trials import lifecycle
+from trials.core.outcomes import JUDGED, UNFINISHED
 from trials.formats.results import harbor
 from trials.formats.results.found import Notes
 from trials.importing import linking, refiling, trial_rows
 from trials.importing.linking import Content
 from trials.importing.report import counted
+from trials.jobs import lifecycle
 from trials.models import Attempt, Job, Trial
-from trials.outcomes import JUDGED, UNFINISHED
 
 
 @dataclass(frozen=True)

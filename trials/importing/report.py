@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trials.masking import Masker, mask_shapes
+from trials.core.masking import Masker, mask_shapes
 
 MAX_LINES = 200  # of each kind; the rest are counted
 _LINE_CHARS = 600

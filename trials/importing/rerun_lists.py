@@ -6,8 +6,8 @@ from itertools import groupby
 from django.db.models import Count, QuerySet
 from django.db.models.functions import Coalesce
 
+from trials.core.outcomes import Outcome
 from trials.models import Trial
-from trials.outcomes import Outcome
 
 HEADER = ("dataset", "task", "agent", "model", "trials", "reasons", "jobs")
 

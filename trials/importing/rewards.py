@@ -2,10 +2,10 @@
 
 from django.db.models import F
 
-from trials import lifecycle
+from trials.core.outcomes import Outcome, Reason, judge
 from trials.importing import trial_rows
+from trials.jobs import lifecycle
 from trials.models import Attempt, Dataset
-from trials.outcomes import Outcome, Reason, judge
 
 
 def judge_again(dataset: Dataset) -> None:

@@ -17,17 +17,18 @@ from django.db import transaction
 from django.db.models import OuterRef, Subquery
 from django.db.models.functions import Coalesce
 
-from trials import artifacts, dataset_names, logs
-from trials.bundles import Bundle
+from trials.core.bundles import Bundle
+from trials.core.masking import Masker
+from trials.core.records import PhaseTime
+from trials.datasets import dataset_names
 from trials.formats.results import verdicts
 from trials.formats.results.folders import Unreadable
 from trials.formats.results.found import Contents, FoundAttempt, FoundJob, is_unnamed
-from trials.importing import keys, log_parts, own_keys, rows
+from trials.importing import keys, log_parts, own_keys
 from trials.importing.linking import Content
 from trials.importing.report import Reporter
-from trials.masking import Masker
 from trials.models import Attempt, Dataset, Entry, Step, Trial, VerifierResult
-from trials.records import PhaseTime
+from trials.storage import artifacts, logs, rows
 
 _BATCH = 200
 _ROWS_PER_INSERT = 500

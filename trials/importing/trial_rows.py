@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from django.db import connection
 from django.db.models import F, Max, Min, Sum
 
+from trials.core.outcomes import Outcome
 from trials.models import Attempt, Job, Trial
-from trials.outcomes import Outcome
 
 USAGE = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 _VERDICT = ("outcome", "reason", "phase", "suspect", "reward", "finished_at")

@@ -17,13 +17,13 @@ from django.db import connection
 from django.utils import timezone
 from pydantic import TypeAdapter
 
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.names import printable
 from trials.importing import importer
 from trials.importing.report import Report
 from trials.importing.staging import Choices
 from trials.models import Upload
-from trials.names import printable
-from trials.shared_locks import Busy, holding
+from trials.storage.mutex import Busy, holding
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,9 @@ from typing import Any
 from django.db import migrations
 from django.db.models import F, Max, Q
 
-from trials import limits, variables
-from trials.formats.task import TaskSpec
+from trials.core import variables
+from trials.formats.tasks import limits
+from trials.formats.tasks.spec import TaskSpec
 from trials.models import Entry as NamedEntry
 
 _PLAIN = json.dumps({"overrides": {}, "variables": {}}, sort_keys=True)

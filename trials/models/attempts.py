@@ -1,14 +1,14 @@
 from django.db import models
 from django.utils import timezone
 
+from trials.core.outcomes import Outcome
 from trials.models.jobs import Trial
 from trials.models.results import Result
 from trials.models.workers import Worker
-from trials.outcomes import Outcome
 
 
 class Attempt(Result):
-    """One try at getting a trial's verdict. The shapes of its JSON columns are in `trials.records`."""
+    """One try at getting a trial's verdict. The shapes of its JSON columns are in `trials.core.records`."""
 
     # No constraint: an import writes its attempts under a negative id, which no trial has, until all are there.
     trial = models.ForeignKey(Trial, models.CASCADE, related_name="attempts", db_index=False, db_constraint=False)

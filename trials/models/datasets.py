@@ -64,7 +64,9 @@ class DatasetVersion(models.Model):
     source = models.TextField(blank=True)  # a folder, an archive's name or a git URL
     commit = models.CharField(max_length=64, blank=True)
     problems = models.JSONField(default=list)  # tasks that did not load: {task, file, cause}
-    check_job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="+")  # see `trials.checks`
+    check_job = models.ForeignKey(
+        "Job", models.SET_NULL, null=True, related_name="+"
+    )  # see `trials.jobs.launch.dataset_checks`
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

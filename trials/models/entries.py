@@ -21,7 +21,7 @@ class Entry(models.Model):
     options = models.JSONField(default=dict)
     variables = models.JSONField(default=dict)  # for the agent, without keys
     overrides = models.JSONField(default=dict)  # timeouts and limits that differ from the tasks' own
-    pins = models.JSONField(default=dict)  # what only a worker can see: see `trials.pins`
+    pins = models.JSONField(default=dict)  # what only a worker can see: see `trials.jobs.entries.pins`
     identity = models.CharField(max_length=64, unique=True)
     number = models.PositiveIntegerField(default=1)  # tells apart entries whose names would be the same
     label = models.CharField(max_length=300, blank=True)  # a name that a person gave it

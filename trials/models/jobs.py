@@ -4,11 +4,11 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.outcomes import JUDGED, Outcome
 from trials.models.datasets import DatasetVersion, Task
 from trials.models.entries import Entry
 from trials.models.results import Result
-from trials.outcomes import JUDGED, Outcome
 
 # The trials that count as not passed although no test failed them, and all the trials in a score's denominator.
 UNJUDGED = models.Q(outcome=Outcome.ERROR) | models.Q(outcome=Outcome.CANCELLED, agent_started=True)

@@ -90,7 +90,7 @@ class RegradedAttempt(models.Model):
     former_suspect = models.TextField(blank=True)
     outcome = models.CharField(max_length=10, blank=True)
     reward = models.FloatField(null=True)
-    verdict = models.JSONField(default=dict)  # a `trials.records.Verdict`
+    verdict = models.JSONField(default=dict)  # a `trials.core.records.Verdict`
     log = models.TextField(blank=True)  # its start and its end
 
     class Meta:

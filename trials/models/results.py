@@ -1,7 +1,7 @@
 from django.db import models
 
-from trials.outcomes import RULES, Outcome, Reason, Rule
-from trials.records import Usage
+from trials.core.outcomes import RULES, Outcome, Reason, Rule
+from trials.core.records import Usage
 
 
 class Result(models.Model):

@@ -4,9 +4,9 @@ from datetime import timedelta
 from django.db import connection, models
 from django.utils import timezone
 
+from trials.core.names import installation_label
+from trials.core.variables import missing
 from trials.models.jobs import Job
-from trials.names import installation_label
-from trials.variables import missing
 
 SEEN_WITHIN = timedelta(seconds=10)
 

@@ -1,4 +1,4 @@
-"""Every change of state of a regrade, under the lock of `trials.lifecycle`.
+"""Every change of state of a regrade, under the lock of `trials.jobs.lifecycle`.
 
 A regraded trial moves to the task's new content. Leaderboards pool trials by content, so old and new tests never mix.
 """
@@ -9,15 +9,15 @@ from typing import Any
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
-from trials import activity, mending, service_health
-from trials.errors import InputError
-from trials.events import outbox
-from trials.lifecycle import locked, next_revision
+from trials.core.errors import InputError
+from trials.core.outcomes import JUDGED, NO_REWARD, RULES, Outcome, Phase, Reason
+from trials.core.records import Verdict
+from trials.events import activity, outbox
+from trials.jobs import circuit_breaker, mending
+from trials.jobs.lifecycle import locked, next_revision
+from trials.jobs.waking import wake_workers
 from trials.models import Attempt, Job, Regrade, RegradedAttempt, RegradedTask, Trial, VerifierResult
-from trials.outcomes import JUDGED, NO_REWARD, RULES, Outcome, Phase, Reason
-from trials.records import Verdict
 from trials.regrading.planning import RegradePlan, check_can_start, voiding_advice
-from trials.waking import wake_workers
 
 State = RegradedAttempt.State
 _UNDER_WAY = (State.PENDING, State.RUNNING)
@@ -82,7 +82,7 @@ def finish(claimed: RegradedAttempt, verdict: Verdict, log: str = "") -> None:
         if verdict.cancelled:
             turn.state = State.PENDING
         elif RULES[verdict.reason].retried and turn.faults < max(task.regrade.job.retries, 1):
-            turn.state, turn.not_before = State.PENDING, timezone.now() + service_health.backoff(turn.faults)
+            turn.state, turn.not_before = State.PENDING, timezone.now() + circuit_breaker.backoff(turn.faults)
             turn.faults += 1
         else:
             turn.state = State.UNJUDGED if is_fault else State.GRADED

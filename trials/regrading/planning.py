@@ -8,12 +8,13 @@ from typing import Any
 
 from django.db.models import F, Q
 
-from trials import planning, variables
-from trials.errors import InputError
-from trials.formats.task import HANDOVER_MANIFEST, TaskSpec
+from trials.core import variables
+from trials.core.errors import InputError
+from trials.core.outcomes import JUDGED, NO_REWARD, Outcome, Phase, Reason
+from trials.datasets.task_changes import TaskChange
+from trials.formats.tasks.spec import HANDOVER_MANIFEST, TaskSpec
+from trials.jobs.launch import planning
 from trials.models import Attempt, DatasetVersion, Job, Task
-from trials.outcomes import JUDGED, NO_REWARD, Outcome, Phase, Reason
-from trials.task_changes import TaskChange
 
 # Files that an agent never sees, and those whose meaning is compared instead.
 _MAY_CHANGE = re.compile(

@@ -7,9 +7,9 @@ from django.conf import settings
 from django.db.models import Count, F, QuerySet, Sum
 from django.utils import timezone
 
-from trials import activity
-from trials.errors import InputError
-from trials.lifecycle import locked, next_revision
+from trials.core.errors import InputError
+from trials.events import activity
+from trials.jobs.lifecycle import locked, next_revision
 from trials.models import Job, Regrade, Snapshot
 
 

@@ -5,10 +5,10 @@ from functools import cached_property
 
 from django.db.models import Count, Q, QuerySet
 
-from trials import scheduling
+from trials.core.figures import counted
+from trials.core.outcomes import Outcome
+from trials.jobs import scheduling
 from trials.models import Regrade, RegradedAttempt, RegradedTask, Worker
-from trials.outcomes import Outcome
-from trials.pages.figures import counted
 from trials.regrading import lifecycle
 
 State = RegradedAttempt.State

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from trials import variables
-from trials.formats.task import StepSpec, TaskSpec
-from trials.limits import Limits, limits_for
-from trials.outcomes import Reason
+from trials.core import variables
+from trials.core.outcomes import Reason
+from trials.formats.tasks.limits import Limits, limits_for
+from trials.formats.tasks.spec import StepSpec, TaskSpec
 from trials.runner.agents.kit import Kit
 from trials.runner.control import Fault, Stop
 from trials.runner.recorder import Recorder

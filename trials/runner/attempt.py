@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 
-from trials.evidence import last_lines
-from trials.masking import Masker
-from trials.outcomes import RULES, Outcome, Phase, Reason
-from trials.records import Grade, Verdict
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.masking import Masker
+from trials.core.outcomes import RULES, Outcome, Phase, Reason
+from trials.core.records import Grade, Verdict
 from trials.runner import environment
 from trials.runner.agents.base import load_agent
 from trials.runner.assignment import Assignment

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Mapping
 
-from trials.bundles import Bundle
+from trials.core.bundles import Bundle
 from trials.runner.sandbox import Sandbox
 
 # A tar cannot be skipped through, so reading past files that are too big to keep has a limit of its own.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
 
 Result = TypeVar("Result")
 

@@ -4,10 +4,11 @@ import shlex
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from trials.evidence import last_lines
-from trials.formats import folders, terminal_bench_task
-from trials.formats.task import HealthCheck
-from trials.outcomes import Phase, Reason
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import Phase, Reason
+from trials.formats import folders
+from trials.formats.tasks import terminal_bench_task
+from trials.formats.tasks.spec import HealthCheck
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault
 from trials.runner.sandbox import Command, Sandbox, uploading

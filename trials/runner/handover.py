@@ -14,10 +14,10 @@ from pathlib import PurePosixPath
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
-from trials.evidence import last_lines
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import Reason
 from trials.formats.rewards import CTRF, REWARD_JSON, REWARD_TEXT
-from trials.formats.task import HANDOVER_MANIFEST, MAIN_SERVICE, Artifact, CollectHook
-from trials.outcomes import Reason
+from trials.formats.tasks.spec import HANDOVER_MANIFEST, MAIN_SERVICE, Artifact, CollectHook
 from trials.runner.assignment import Assignment
 from trials.runner.baseline import Baseline
 from trials.runner.collecting import collect

@@ -5,10 +5,10 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
-from trials.bundles import Bundle
-from trials.masking import Masker, StreamMasker
-from trials.outcomes import Phase
-from trials.records import ModelCall, PhaseTime, Usage
+from trials.core.bundles import Bundle
+from trials.core.masking import Masker, StreamMasker
+from trials.core.outcomes import Phase
+from trials.core.records import ModelCall, PhaseTime, Usage
 from trials.runner.output import Tail
 
 HEADING, NOTE, ALERT, COMMAND, PLAIN = "1;36", "2", "1;33", "1;32", "0"

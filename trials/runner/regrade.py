@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from trials.outcomes import NO_REWARD, Outcome, Phase, Reason
-from trials.records import Verdict
+from trials.core.outcomes import NO_REWARD, Outcome, Phase, Reason
+from trials.core.records import Verdict
 from trials.runner.agents.base import Ending
 from trials.runner.assignment import Assignment
 from trials.runner.attempt import run_attempt

@@ -15,8 +15,9 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Protocol
 
-from trials.formats import folders, task_inputs
-from trials.formats.task import HealthCheck, Network
+from trials.formats import folders
+from trials.formats.tasks import task_inputs
+from trials.formats.tasks.spec import HealthCheck, Network
 from trials.runner.control import Deadline
 
 ROOT = "0"

@@ -3,10 +3,10 @@
 import math
 from statistics import fmean
 
-from trials.evidence import suspicion
+from trials.core.faults.fault_patterns import suspicion
+from trials.core.outcomes import Phase
+from trials.core.records import Grade, Verdict
 from trials.formats.rewards import NoReward, require_counted
-from trials.outcomes import Phase
-from trials.records import Grade, Verdict
 from trials.runner.agents.base import Ending
 from trials.runner.assignment import Assignment
 from trials.runner.recorder import ALERT

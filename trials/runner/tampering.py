@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trials.evidence import last_lines
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import PASS_MARK, Reason
 from trials.formats import folders
 from trials.formats.rewards import REWARD_JSON, REWARD_TEXT, NoReward, read_rewards
-from trials.outcomes import PASS_MARK, Reason
 from trials.runner.assignment import Assignment
 from trials.runner.baseline import Baseline, processes_in, reported
 from trials.runner.control import Deadline, Fault

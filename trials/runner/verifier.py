@@ -7,11 +7,11 @@ import shlex
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 
-from trials.evidence import last_lines
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import PASS_MARK, Reason, counted_key
+from trials.core.records import Grade
 from trials.formats import folders, parsers, rewards
-from trials.formats.terminal_bench_task import TEST_SCRIPT
-from trials.outcomes import PASS_MARK, Reason, counted_key
-from trials.records import Grade
+from trials.formats.tasks.terminal_bench_task import TEST_SCRIPT
 from trials.runner import environment, handover, tampering
 from trials.runner.assignment import Assignment
 from trials.runner.baseline import Baseline

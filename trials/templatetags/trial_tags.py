@@ -6,12 +6,14 @@ from django.db.models import QuerySet
 from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
+from trials.core import figures
+from trials.jobs.status import causes
+from trials.jobs.status.progress import Progress
+from trials.jobs.status.waiting import Wait
 from trials.models import Trial, Worker
-from trials.pages import causes, columns, figures
-from trials.pages.bars import bar
-from trials.pages.progress import Progress
-from trials.pages.spans import Span
-from trials.waiting import Wait
+from trials.web.common import columns
+from trials.web.common.bars import bar
+from trials.web.trial.spans import Span
 
 register = template.Library()
 

@@ -6,15 +6,16 @@ from functools import lru_cache
 
 from django.conf import settings
 
-from trials import task_files, variables
-from trials.formats.discovery import read_task
-from trials.formats.task import TaskSpec
-from trials.masking import Masker, is_secret_name, looks_like_secret
+from trials.core import variables
+from trials.core.masking import Masker, is_secret_name, looks_like_secret
+from trials.core.outcomes import Reason
+from trials.formats.tasks.discovery import read_task
+from trials.formats.tasks.spec import TaskSpec
 from trials.models import Attempt
-from trials.outcomes import Reason
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault, Stop
 from trials.runner.recorder import Journal, Recorder
+from trials.storage import task_files
 from trials.worker import equipping, pinning
 
 

@@ -3,18 +3,19 @@
 import logging
 from dataclasses import replace
 
-from trials import artifacts, lifecycle, logs
+from trials.core.outcomes import Phase, Reason
+from trials.core.records import Verdict
+from trials.jobs import lifecycle
 from trials.models import Attempt, Worker
-from trials.outcomes import Phase, Reason
-from trials.records import Verdict
 from trials.runner.attempt import run_attempt
 from trials.runner.control import Fault, Stop
 from trials.runner.environment import Provider
 from trials.runner.recorder import Recorder
+from trials.storage import artifacts, logs
 from trials.worker import pinning
 from trials.worker.assigning import Keyring, assign, recorder_for
-from trials.worker.clerk import Clerk
-from trials.worker.scribe import AttemptJournal, Scribe
+from trials.worker.db_pool import Clerk
+from trials.worker.output_writer import AttemptJournal, Scribe
 from trials.worker.snapshots import SnapshotKeeper
 from trials.worker.work_queue import Claim
 

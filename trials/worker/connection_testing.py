@@ -5,8 +5,8 @@ import threading
 from django.db import connection
 
 from trials.agents import connection_tests, endpoints
+from trials.core.outcomes import RULES, Reason
 from trials.models import ConnectionTest, Worker
-from trials.outcomes import RULES, Reason
 from trials.runner.agents import service
 from trials.runner.agents.call_failure import CallFailed
 from trials.runner.agents.model_client import call_once, load_litellm

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from django.conf import settings
 
-from trials import task_files, variables
 from trials.agents import installed
 from trials.agents.kinds import AgentKind
+from trials.core import variables
 from trials.models import Attempt
 from trials.runner.agents import service
 from trials.runner.agents.kit import Kit
+from trials.storage import task_files
 from trials.worker.pinning import Materials
 
 

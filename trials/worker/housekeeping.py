@@ -9,9 +9,9 @@ from datetime import timedelta
 from django.db import connection
 from django.utils import timezone
 
-from trials import logs, retention
 from trials.models import Attempt, LogChunk
-from trials.shared_locks import Busy, holding
+from trials.storage import logs, retention
+from trials.storage.mutex import Busy, holding
 
 _FIRST_ROUND_SEC = 5
 _ROUND_SEC = 300

@@ -13,12 +13,12 @@ import psutil
 from django.conf import settings
 from django.db.models import Max, Q
 
+from trials.core.outcomes import Outcome
 from trials.models import Attempt, Dataset, DatasetVersion, RegradedAttempt, Task
-from trials.outcomes import Outcome
 from trials.runner.docker.engine import ENGINE_ERRORS, Engine, EngineFacts, NoEngine, explain
 from trials.runner.docker.images import Images
 from trials.runner.docker.networks import Networks
-from trials.worker.clerk import Clerk
+from trials.worker.db_pool import Clerk
 
 _ROUND_SEC = 3.0
 _SURVEY_SEC = 20.0

@@ -1,4 +1,4 @@
-"""Pins a lane at its first attempt, and gives each attempt what was pinned. See `trials.pins`."""
+"""Pins a lane at its first attempt, and gives each attempt what was pinned. See `trials.jobs.entries.pins`."""
 
 import threading
 from collections.abc import Mapping
@@ -11,14 +11,17 @@ from cachetools import LRUCache
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
 
-from trials import catalog, lifecycle, pins, providers, regrouping, variables
-from trials.agents import agent_code, installed, option_files
-from trials.masking import looks_like_secret, mask_shapes
+from trials.agents import catalog, installed
+from trials.core import providers, variables
+from trials.core.masking import looks_like_secret, mask_shapes
+from trials.core.outcomes import JUDGED, Reason
+from trials.formats import agent_code, option_files
+from trials.jobs import lifecycle
+from trials.jobs.entries import pins, regrouping
 from trials.models import Attempt, Entry, Lane, Trial
-from trials.outcomes import JUDGED, Reason
 from trials.runner.agents.imported import OwnClass
 from trials.runner.control import Fault
-from trials.worker.clerk import Clerk
+from trials.worker.db_pool import Clerk
 
 _KEPT_CLASSES = 64
 _KEPT_FILE_BYTES = 4 << 20

@@ -10,10 +10,11 @@ import psutil
 from django.conf import settings
 from django.db.models import Q
 
-from trials import lifecycle, logs
+from trials.core.outcomes import Outcome
+from trials.jobs import lifecycle
 from trials.models import Attempt, RegradedAttempt, Worker
-from trials.outcomes import Outcome
 from trials.regrading import lifecycle as regrading
+from trials.storage import logs
 
 # A longer gap between two looks means that we were away ourselves: asleep, frozen, or cut off from the database.
 _LONGEST_COUNTED_GAP_SEC = 2.0

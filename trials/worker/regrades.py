@@ -6,12 +6,11 @@ from typing import Any
 
 from django.conf import settings
 
-from trials import artifacts, task_files
-from trials.evidence import plain_lines, suspicion
-from trials.formats.discovery import read_task
+from trials.core.faults.fault_patterns import plain_lines, suspicion
+from trials.core.outcomes import RULES, Phase, Reason
+from trials.core.records import Verdict
+from trials.formats.tasks.discovery import read_task
 from trials.models import RegradedAttempt
-from trials.outcomes import RULES, Phase, Reason
-from trials.records import Verdict
 from trials.regrading import lifecycle
 from trials.runner.agents.base import Ending
 from trials.runner.agents.kit import Kit
@@ -23,8 +22,9 @@ from trials.runner.docker.snapshots import Snapshots
 from trials.runner.environment import Provider
 from trials.runner.output import Excerpt
 from trials.runner.regrade import Remains, run_regrade
+from trials.storage import artifacts, task_files
 from trials.worker.assigning import Keyring, recorder_for
-from trials.worker.clerk import Clerk
+from trials.worker.db_pool import Clerk
 
 _LOG_HEAD_BYTES, _LOG_TAIL_BYTES = 4_000, 12_000
 

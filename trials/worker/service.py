@@ -13,21 +13,21 @@ from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
-from trials import lifecycle, scheduling, tasks
+from trials.core.outcomes import Reason
+from trials.core.records import Verdict
+from trials.jobs import lifecycle, scheduling
+from trials.jobs.waking import wake
 from trials.models import Attempt, Installation, Job, Worker
-from trials.outcomes import Reason
-from trials.records import Verdict
 from trials.runner.docker.engine import Engine
 from trials.runner.docker.images import Images
 from trials.runner.docker.networks import Networks
 from trials.runner.docker.provider import DockerProvider
 from trials.runner.environment import Provider
-from trials.waking import wake
-from trials.worker import connection_testing, housekeeping, reaper
+from trials.worker import celery_tasks, connection_testing, housekeeping, reaper
 from trials.worker.assigning import Keyring
 from trials.worker.attempts import Attempts
-from trials.worker.clerk import DATABASE_AWAY, Clerk
-from trials.worker.courier import Courier
+from trials.worker.db_pool import DATABASE_AWAY, Clerk
+from trials.worker.event_delivery import Courier
 from trials.worker.janitor import Janitor
 from trials.worker.regrades import Regrades
 from trials.worker.snapshots import SnapshotKeeper
@@ -87,7 +87,7 @@ class WorkerService:
         self._draining, self._abort_at = True, self._abort_at or time.monotonic()
 
     def run(self) -> None:
-        tasks.on_wake(self._work)
+        celery_tasks.on_wake(self._work)
         self._start_celery()
         self.janitor.start()
         self._keeper.start()

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Collection
 
+from trials.core.outcomes import Outcome
 from trials.models import Attempt, RegradedAttempt, Snapshot
-from trials.outcomes import Outcome
 from trials.regrading import snapshots as record
 from trials.runner.assignment import Assignment
 from trials.runner.control import OutOfTime
@@ -15,7 +15,7 @@ from trials.runner.docker.engine import ENGINE_ERRORS, Engine, NoEngine, explain
 from trials.runner.docker.snapshots import Snapshots
 from trials.runner.recorder import ALERT
 from trials.runner.sandbox import Sandbox
-from trials.worker.clerk import Clerk
+from trials.worker.db_pool import Clerk
 
 _LOOK_SEC = 2.0
 _SURVEY_SEC = 60.0

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from django.db.models import QuerySet
 
-from trials import lifecycle
+from trials.core.outcomes import Outcome
+from trials.jobs import lifecycle
 from trials.models import Attempt, RegradedAttempt, Worker
-from trials.outcomes import Outcome
 from trials.regrading import lifecycle as regrading
 from trials.runner.control import Stop
-from trials.worker.clerk import Clerk
+from trials.worker.db_pool import Clerk
 from trials.worker.reaper import end_lost
 
 

@@ -13,14 +13,14 @@ from django.views.decorators.debug import sensitive_post_parameters
 from evalsite.accounts import tokens
 from evalsite.accounts.forms import TokenForm
 from evalsite.accounts.guard import user_of
-from evalsite.accounts.roles import Role, role_of
 from evalsite.accounts.tables import TokenTable
 from evalsite.accounts.views import shown_once
+from evalsite.conf.roles import Role, role_of
 from evalsite.models import ApiToken
-from trials import activity
-from trials.errors import InputError
-from trials.pages.base_tables import csv_export, paged
-from trials.views.actions import action
+from trials.core.errors import InputError
+from trials.events import activity
+from trials.web.common.actions import action
+from trials.web.common.base_tables import csv_export, paged
 
 
 @sensitive_post_parameters()

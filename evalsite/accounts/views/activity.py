@@ -6,7 +6,7 @@ from evalsite.accounts.forms import ActivityFilterForm
 from evalsite.accounts.tables import ActivityTable
 from leaderboards.views.common import explains_bad_input
 from trials.models import Activity
-from trials.pages.base_tables import csv_export, paged
+from trials.web.common.base_tables import csv_export, paged
 
 
 @explains_bad_input

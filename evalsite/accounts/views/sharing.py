@@ -11,16 +11,16 @@ from django.views.decorators.http import require_safe
 from evalsite.accounts import shares
 from evalsite.accounts.tables import ShareTable
 from evalsite.models import SharedLeaderboard
-from leaderboards import public
 from leaderboards.exports import report
-from leaderboards.forms import Query
-from leaderboards.links import Links
+from leaderboards.reports.html.links import Links
+from leaderboards.views import public
 from leaderboards.views.common import explains_bad_input
-from trials import activity
-from trials.downloads import csv_download
-from trials.errors import InputError
-from trials.pages.base_tables import csv_export, paged
-from trials.views.actions import action
+from leaderboards.views.forms import Query
+from trials.core.errors import InputError
+from trials.events import activity
+from trials.web.common.actions import action
+from trials.web.common.base_tables import csv_export, paged
+from trials.web.common.downloads import csv_download
 
 
 @explains_bad_input

@@ -7,12 +7,12 @@ from django.views.decorators.cache import never_cache
 
 from evalsite.accounts import users
 from evalsite.accounts.forms import RoleForm, UserForm
-from evalsite.accounts.roles import GRANTABLE
 from evalsite.accounts.tables import UserTable
 from evalsite.accounts.views import shown_once
-from trials.errors import InputError
-from trials.pages.base_tables import csv_export, paged
-from trials.views.actions import action
+from evalsite.conf.roles import GRANTABLE
+from trials.core.errors import InputError
+from trials.web.common.actions import action
+from trials.web.common.base_tables import csv_export, paged
 
 
 @never_cache

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand, system_user
-from trials import catalog, variables
-from trials.agents import installed, saved
-from trials.errors import InputError
+from trials.agents import catalog, installed, saved
+from trials.core import variables
+from trials.core.errors import InputError
+from trials.core.names import printable
 from trials.models import SavedAgent
-from trials.names import printable
 
 
 class Command(EvalsiteCommand):

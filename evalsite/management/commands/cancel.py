@@ -3,11 +3,11 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
-from trials import lifecycle
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.figures import counted
+from trials.core.outcomes import UNFINISHED, Outcome
+from trials.jobs import lifecycle
 from trials.models import Job
-from trials.outcomes import UNFINISHED, Outcome
-from trials.pages.figures import counted
 
 _PATIENCE_SEC = 15
 

@@ -10,13 +10,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from evalsite.management import following
 from evalsite.management.base import EvalsiteCommand, Exit, system_user
-from trials import checks, datasets, git, labels, planning, task_changes
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.figures import counted
+from trials.core.names import checked_name, printable
+from trials.datasets import git, labels, task_changes, versions
+from trials.datasets.public_datasets import PUBLIC_DATASETS
 from trials.formats import label_sheet
+from trials.jobs.launch import dataset_checks, planning
 from trials.models import Dataset, DatasetVersion
-from trials.names import checked_name, printable
-from trials.pages.figures import counted
-from trials.public_datasets import PUBLIC_DATASETS
 
 
 class Command(EvalsiteCommand):
@@ -67,15 +68,15 @@ class Command(EvalsiteCommand):
 
     def _add(self, source: str, name: str, reward_key: str | None, **_: Any) -> None:
         reward_key = reward_key and checked_name(reward_key, "A reward")
-        added = _with_progress(partial(datasets.add, source, name, ""))
+        added = _with_progress(partial(versions.add, source, name, ""))
         if reward_key is not None:
-            datasets.set_reward_key(added.version.dataset, reward_key)
+            versions.set_reward_key(added.version.dataset, reward_key)
         self._tell(added)
 
     def _sync(self, name: str, ref: str | None, **_: Any) -> None:
-        self._tell(_with_progress(partial(datasets.sync, datasets.find_whole(name), ref)))
+        self._tell(_with_progress(partial(versions.sync, versions.find_whole(name), ref)))
 
-    def _tell(self, added: datasets.Added) -> None:
+    def _tell(self, added: versions.Added) -> None:
         version = added.version
         tasks = list(version.tasks.all())
         count = counted(len(tasks), "task")
@@ -83,13 +84,13 @@ class Command(EvalsiteCommand):
         if added.is_new and (before := version.dataset.versions.filter(number=version.number - 1).first()):
             self._say(f"Since v{before.number}: {task_changes.summary(task_changes.between(before, version))}.")
         for problem in added.problems:
-            self._say(f"Broken: {datasets.describe(problem)}")
+            self._say(f"Broken: {versions.describe(problem)}")
         for task in tasks:
             if why := planning.refusal(task):
                 self._say(f"Cannot run: {task.name}: {why}")
 
     def _changes(self, name: str, since: int | None, **_: Any) -> None:
-        new = datasets.find(name)
+        new = versions.find(name)
         number = max(new.number - 1, 1) if since is None else since
         if not (old := new.dataset.versions.filter(number=number).first()):
             raise InputError(f"{new.dataset} has no version {number}.")
@@ -104,31 +105,33 @@ class Command(EvalsiteCommand):
 
     def _check(self, name: str, concurrency: int, **_: Any) -> None:
         is_a_path = os.path.exists(name)  # noqa: PTH110 - Path's raises for a name that is too long
-        version = datasets.add(name).version if is_a_path else datasets.find(name)
-        planned = checks.plan(version, concurrency)
+        version = versions.add(name).version if is_a_path else versions.find(name)
+        planned = dataset_checks.plan(version, concurrency)
         follower = following.Follower(following.default_options(), slots=concurrency)
         follower.choose_worker(planned.needs, [], read=planned.variables_read)
-        job = checks.start(planned, system_user(), follower.reserved)
+        job = dataset_checks.start(planned, system_user(), follower.reserved)
         self.stderr.write(printable(f"Job {job} (id {job.pk}) checks {version}."), style_func=str)
         follower.follow(job, lambda: self._report_check(version))
 
     def _report_check(self, version: DatasetVersion) -> int:
         version.refresh_from_db()
-        findings = checks.findings(version)
+        findings = dataset_checks.findings(version)
         for finding in findings:
             if finding.why:
                 evidence = f" (trial {finding.trial.pk})" if finding.trial else ""
                 self._say(f"{finding.state.capitalize()}: {finding.task}: {finding.why}{evidence}")
-        tally = checks.tally(findings)
+        tally = dataset_checks.tally(findings)
         self._say(f"{version}: {', '.join(f'{count:,} {state}' for state, count in tally.items())}.")
-        if checks.State.BROKEN in tally:
+        if dataset_checks.State.BROKEN in tally:
             return Exit.GATE_FAILED
-        return Exit.DONE if set(tally) <= {checks.State.SOUND, checks.State.LENIENT} else Exit.CANNOT_JUDGE
+        return (
+            Exit.DONE if set(tally) <= {dataset_checks.State.SOUND, dataset_checks.State.LENIENT} else Exit.CANNOT_JUDGE
+        )
 
     def _label(self, name: str, file: str, lender: str | None, **_: Any) -> None:
-        dataset = datasets.named(name).dataset  # a task has the same labels in all versions
+        dataset = versions.named(name).dataset  # a task has the same labels in all versions
         if lender is not None:
-            version = datasets.find(lender)
+            version = versions.find(lender)
             result = labels.copy(dataset, version.dataset, version)
         else:
             try:
@@ -140,15 +143,15 @@ class Command(EvalsiteCommand):
         self._say("\n".join(result.lines))
 
     def _trust(self, name: str, revoke: bool, **_: Any) -> None:
-        dataset = datasets.find_whole(name)
-        datasets.set_trusted(dataset, not revoke)
+        dataset = versions.find_whole(name)
+        versions.set_trusted(dataset, not revoke)
         if revoke:
             self._say(f"{dataset} is no longer trusted.")
         else:
             self._say(f"{dataset} is trusted: its tasks, in later versions too, may control a worker's machine.")
 
 
-def _with_progress(add: Callable[[git.Progress], datasets.Added]) -> datasets.Added:
+def _with_progress(add: Callable[[git.Progress], versions.Added]) -> versions.Added:
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

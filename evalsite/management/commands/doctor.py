@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from evalsite import checkup
-from evalsite.checkup import NOTE, OK, PROBLEM, Finding
 from evalsite.management.base import EvalsiteCommand, Exit
+from evalsite.server import doctor
+from evalsite.server.doctor import NOTE, OK, PROBLEM, Finding
 from trials.models import Installation
 from trials.runner.docker import programs
 from trials.runner.docker.engine import ENGINE_ERRORS, Engine, explain
@@ -19,7 +19,7 @@ class Command(EvalsiteCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         service = WorkerService()
-        findings = [*checkup.findings(service.variables), *_engine(service), *_programs()]
+        findings = [*doctor.findings(service.variables), *_engine(service), *_programs()]
         for mark, text in findings:
             self.stdout.write(f"{mark:8}{text}")
         if any(mark == PROBLEM for mark, _ in findings):

@@ -2,11 +2,11 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
-from trials.errors import InputError
-from trials.importing import entries
+from trials.core.errors import InputError
+from trials.core.names import printable
 from trials.importing.report import counted
+from trials.jobs.entries import merging
 from trials.models import Entry
-from trials.names import printable
 
 
 class Command(EvalsiteCommand):
@@ -28,19 +28,19 @@ class Command(EvalsiteCommand):
         if action == "list":
             self._list()
         elif action == "rename":
-            entries.rename(chosen[0], options["label"])
+            merging.rename(chosen[0], options["label"])
             self._say(f"The entry is now called {chosen[0]}.")
         elif action == "merge":
-            merged = entries.mergeable(chosen, into := _find(options["into"]))
-            moved = counted(entries.merge(merged, into), "trial")
+            merged = merging.mergeable(chosen, into := _find(options["into"]))
+            moved = counted(merging.merge(merged, into), "trial")
             self._say(f"Moved {moved} of {'; '.join(map(str, merged))} to {into}.")
             self._say(f"To undo: {'; '.join(f'evalsite entry unmerge {entry.pk}' for entry in merged)}")
         else:
-            self._say(f"Moved {counted(entries.unmerge(chosen[0]), 'trial')} back to {chosen[0]}.")
+            self._say(f"Moved {counted(merging.unmerge(chosen[0]), 'trial')} back to {chosen[0]}.")
 
     def _list(self) -> None:
-        trials = entries.trial_counts()
-        for entry in entries.listed():
+        trials = merging.trial_counts()
+        for entry in merging.listed():
             settings = "; ".join(f"{name}: {' '.join(text.split())}" for name, text in entry.settings.items())
             self._say(str(entry.pk), str(entry), counted(trials.get(entry.pk, 0), "trial"), settings)
             for alias in entry.aliases.all():

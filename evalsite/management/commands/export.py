@@ -9,13 +9,13 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from evalsite.management.base import EvalsiteCommand
+from leaderboards.analysis.results import default_versions
+from leaderboards.analysis.scope import CLUSTERINGS, Scope
 from leaderboards.exports import evidence, goose, harbor, packing, sheets
 from leaderboards.exports.formats import FORMATS, KINDS, Choices, write_leaderboard, write_sheet
-from leaderboards.results import default_versions
-from leaderboards.scope import CLUSTERINGS, Scope
-from trials import datasets
-from trials.dataset_names import Named
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.datasets import versions as datasets
+from trials.datasets.dataset_names import Named
 from trials.models import Dataset, Job, Task, Trial
 
 _FOR_LEADERBOARD = ("by", "errors", "layout", "pass_rule")

@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
-from leaderboards.gating import gate
+from leaderboards.reports.gating import gate
 from trials.models import Job
 
 

@@ -3,8 +3,8 @@ from typing import Any
 
 from evalsite.accounts import login_links, users
 from evalsite.management.base import EvalsiteCommand
-from trials import activity
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.events import activity
 
 
 class Command(EvalsiteCommand):

@@ -5,11 +5,11 @@ from typing import Any
 
 from evalsite.management.base import EvalsiteCommand, Exit
 from trials.agents import connection_tests, endpoints
-from trials.agents.forms import APIS, EndpointForm, PriceForm
 from trials.agents.overview import provider_rows
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.names import printable
 from trials.models import Endpoint, Price
-from trials.names import printable
+from trials.web.agents.forms import APIS, EndpointForm, PriceForm
 
 
 class Command(EvalsiteCommand):

@@ -2,9 +2,9 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
+from trials.core.names import printable
 from trials.importing import moving
 from trials.models import Job
-from trials.names import printable
 
 
 class Command(EvalsiteCommand):

@@ -9,13 +9,13 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from evalsite.management.base import EvalsiteCommand, Exit, leave, system_user
-from leaderboards.terminal import print_standings
-from trials import datasets
-from trials.errors import InputError
+from leaderboards.reports.terminal import print_standings
+from trials.core.errors import InputError
+from trials.core.figures import counted, reward
+from trials.core.names import printable
+from trials.core.outcomes import Outcome
+from trials.datasets import versions as datasets
 from trials.models import Dataset, Installation, Job, Regrade
-from trials.names import printable
-from trials.outcomes import Outcome
-from trials.pages.figures import counted, reward
 from trials.regrading import lifecycle, planning, snapshots
 from trials.regrading.standing import Standing
 
@@ -130,7 +130,7 @@ class Command(EvalsiteCommand):
 
     def _prune(self, job: Job) -> None:
         from trials.runner.docker.engine import ENGINE_ERRORS, Engine, NoEngine  # late, as for the worker
-        from trials.worker.clerk import Clerk
+        from trials.worker.db_pool import Clerk
         from trials.worker.snapshots import SnapshotKeeper
 
         freed = snapshots.prune(job, system_user())

@@ -5,12 +5,12 @@ from django.db.models import QuerySet
 
 from evalsite.management import following
 from evalsite.management.base import EvalsiteCommand
-from trials import lifecycle
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.core.names import printable
+from trials.core.outcomes import RULES, Outcome
+from trials.jobs import lifecycle
+from trials.jobs.launch.planning import matches
 from trials.models import Job, Task, Trial
-from trials.names import printable
-from trials.outcomes import RULES, Outcome
-from trials.planning import matches
 
 _REASONS = [reason.value for reason, rule in RULES.items() if rule.outcome is Outcome.ERROR]
 

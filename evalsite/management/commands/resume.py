@@ -3,10 +3,10 @@ from typing import Any
 
 from evalsite.management import following
 from evalsite.management.base import EvalsiteCommand
-from trials import lifecycle
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.jobs import lifecycle
+from trials.jobs.launch.planning import MAX_CONCURRENCY, check_count
 from trials.models import Job
-from trials.planning import MAX_CONCURRENCY, check_count
 
 
 class Command(EvalsiteCommand):

@@ -7,13 +7,16 @@ from typing import Any
 
 from evalsite.management import following, own_code
 from evalsite.management.base import EvalsiteCommand, Exit, system_user
-from trials import catalog, datasets, job_files, launching, variables
+from trials.agents import catalog
 from trials.agents.kinds import AgentKind
-from trials.errors import InputError
-from trials.job_specs import EntrySpec, JobSpec
-from trials.limits import OVERRIDES
-from trials.names import printable
-from trials.planning import plan
+from trials.core import variables
+from trials.core.errors import InputError
+from trials.core.names import printable
+from trials.datasets import versions as datasets
+from trials.formats.tasks.limits import OVERRIDES
+from trials.jobs.launch import job_files, launching
+from trials.jobs.launch.job_specs import EntrySpec, JobSpec
+from trials.jobs.launch.planning import plan
 
 _SETTINGS = (
     "name",
@@ -104,7 +107,7 @@ class Command(EvalsiteCommand):
 
 
 def _run_on_server(options: dict[str, Any]) -> int:
-    from evalsite.api.client import Unavailable  # late: a local run needs no HTTP client
+    from evalsite.management.client import Unavailable  # late: a local run needs no HTTP client
     from evalsite.management.remote import RemoteRun
 
     following.check_arguments(options)

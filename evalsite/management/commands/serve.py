@@ -12,10 +12,10 @@ from django.db import connection
 
 from evalsite.accounts import login_links, users
 from evalsite.management.base import EvalsiteCommand
-from evalsite.supervisor import Child
-from trials.errors import InputError
+from evalsite.server.supervisor import Child
+from trials.core.errors import InputError
+from trials.jobs.launch.planning import MAX_CONCURRENCY, check_count
 from trials.models import Installation
-from trials.planning import MAX_CONCURRENCY, check_count
 
 _DEFAULT_PORTS = range(8000, 8020)
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
-from trials.datasets import SCAFFOLD_FOLDER
-from trials.errors import InputError
+from trials.core.errors import InputError
+from trials.datasets.versions import SCAFFOLD_FOLDER
 
 
 class Command(EvalsiteCommand):

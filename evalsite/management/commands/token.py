@@ -2,10 +2,10 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.accounts import tokens, users
-from evalsite.accounts.roles import GRANTABLE, Role, role_of
+from evalsite.conf.roles import GRANTABLE, Role, role_of
 from evalsite.management.base import EvalsiteCommand
 from evalsite.models import ApiToken
-from trials.errors import InputError
+from trials.core.errors import InputError
 
 
 class Command(EvalsiteCommand):

@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib.auth.models import User
 
 from evalsite.accounts import users
-from evalsite.accounts.roles import GRANTABLE, granted_to
+from evalsite.conf.roles import GRANTABLE, granted_to
 from evalsite.management.base import EvalsiteCommand
 
 _ACTIONS = {

@@ -2,9 +2,9 @@ import signal
 from argparse import ArgumentParser
 from typing import Any
 
-from evalsite import lifeline
 from evalsite.management.base import EvalsiteCommand, leave
-from trials.planning import MAX_CONCURRENCY, check_count
+from evalsite.server import lifeline
+from trials.jobs.launch.planning import MAX_CONCURRENCY, check_count
 from trials.worker.service import DEFAULT_SLOTS, WorkerService
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-from trials.outcomes import Phase, Reason
-from trials.records import TestOutcome, Usage
+from trials.core.outcomes import Phase, Reason
+from trials.core.records import TestOutcome, Usage
 
 UNKNOWN_AGENT = "unknown"
 

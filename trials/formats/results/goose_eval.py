@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import field_validator
 
-from trials import evidence
-from trials.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
+from trials.core.faults import fault_patterns
+from trials.core.faults.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
+from trials.core.outcomes import Phase, Reason
+from trials.core.records import TestOutcome, Usage
 from trials.formats.results import atif, goose_session
 from trials.formats.results.fields import Name, Record, in_utc
 from trials.formats.results.folders import Folder
 from trials.formats.results.found import Contents, Fault, FoundEntry, FoundGrade, Notes, Section
-from trials.outcomes import Phase, Reason
-from trials.records import TestOutcome, Usage
 
 SECONDS = "prompt_execution_time_seconds"
 
@@ -71,7 +71,7 @@ def _fault(result: Eval, metrics: dict[str, Value], steps: list[atif.Step]) -> F
     if isinstance(prompt_error := metrics.get("prompt_error"), str) and prompt_error:
         messages.append(prompt_error)
     for message in messages:
-        if fault := fault_in_goose_notice(message) or evidence.fault_in_exception(message):
+        if fault := fault_in_goose_notice(message) or fault_patterns.fault_in_exception(message):
             return Fault(fault.reason, Phase.AGENT, fault.line)
     if not metrics:
         return Fault(Reason.UNKNOWN, Phase.AGENT, "\n".join(["The eval crashed, and left no metrics.", *messages]))
@@ -83,7 +83,7 @@ def _fault(result: Eval, metrics: dict[str, Value], steps: list[atif.Step]) -> F
 def _suspicion(result: Eval, steps: list[atif.Step]) -> str:
     if goose_session.own_last_words(steps).startswith(GOOSE_EMPTY_REPLY):
         return "The model service gave only empty replies"
-    return evidence.suspicion("\n".join(problem.message for problem in result.errors))
+    return fault_patterns.suspicion("\n".join(problem.message for problem in result.errors))
 
 
 def _words(step: atif.Step) -> str:

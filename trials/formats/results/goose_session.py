@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from trials.agent_endings import fault_in_goose_notice
+from trials.core.faults.agent_endings import fault_in_goose_notice
+from trials.core.faults.provider_faults import ProviderFault
+from trials.core.outcomes import Reason
 from trials.formats.results import atif
 from trials.formats.results.folders import Unreadable, parse_json, read_bytes
 from trials.formats.results.found import Notes
-from trials.outcomes import Reason
-from trials.provider_faults import ProviderFault
 
 
 def steps(path: Path, notes: Notes) -> list[atif.Step]:

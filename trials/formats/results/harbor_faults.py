@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from trials import evidence
+from trials.core.faults import fault_patterns
+from trials.core.outcomes import RULES, Phase, Reason
 from trials.formats.results.found import Fault
-from trials.outcomes import RULES, Phase, Reason
 
 _EVIDENCE_CHARS = 2_000
 
@@ -97,9 +97,9 @@ def _classify(kind: str, message: str, phase: Phase | None) -> Fault:
 def _reason_of_agent(kind: str, message: str) -> Reason:
     if message.startswith(_AGENT_COMMAND):
         streams = message.partition("\nstdout: ")[2].split("\nstderr: ")
-        fault = next(filter(None, map(evidence.fault_in_last_words, streams)), None)
+        fault = next(filter(None, map(fault_patterns.fault_in_last_words, streams)), None)
     else:
-        fault = evidence.fault_in_exception(message)
+        fault = fault_patterns.fault_in_exception(message)
     if fault:
         return fault.reason
     return next((reason for pattern, reason in _BY_TYPE if pattern.match(kind)), Reason.AGENT_CRASH)

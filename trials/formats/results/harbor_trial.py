@@ -10,14 +10,14 @@ from typing import Any
 
 from pydantic import Field
 
+from trials.core.outcomes import RULES, Phase, Reason
+from trials.core.records import TestOutcome, Usage
 from trials.formats.results import atif, harbor_faults, usage
 from trials.formats.results.fields import Amount, Cost, Count, Name, Record, Time, Tokens, parse
 from trials.formats.results.folders import NOWHERE, Folder, Unreadable, read_end, read_object
 from trials.formats.results.found import Contents, Fault, FoundAttempt, FoundGrade, Notes, Section, differing, key_of
 from trials.formats.results.harbor_setup import AgentInfo, Config, SourceTrial, entry_of, entry_variables
 from trials.formats.rewards import CTRF, MAX_REWARD_BYTES, REWARD_TEXT, ctrf_tests
-from trials.outcomes import RULES, Phase, Reason
-from trials.records import TestOutcome, Usage
 
 _NOT_OUTPUT = ("instruction", "prompt", "exit-code")
 # Where our own export puts each phase's output.

@@ -12,6 +12,8 @@ from typing import Any
 
 from pydantic import Field
 
+from trials.core.outcomes import Phase, Reason
+from trials.core.records import TestOutcome, Usage
 from trials.formats.results import atif
 from trials.formats.results.fields import Amount, Count, Name, Record, Time, Tokens, parse
 from trials.formats.results.folders import Folder, Unreadable, read_bytes, read_end, read_object
@@ -29,8 +31,6 @@ from trials.formats.results.found import (
     entry_options,
     key_of,
 )
-from trials.outcomes import Phase, Reason
-from trials.records import TestOutcome, Usage
 
 FORMAT = "Terminal-Bench 1"
 UNNAMED_DATASET = "terminal-bench-1"

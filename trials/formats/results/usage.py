@@ -7,10 +7,10 @@ from operator import truediv
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from trials.core.records import Usage
 from trials.formats.results import atif
 from trials.formats.results.folders import Folder, Unreadable
 from trials.formats.results.found import Notes
-from trials.records import Usage
 
 _METRICS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cost_usd")
 _MAX_SUBAGENT_DEPTH = 20

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from trials import evidence
+from trials.core.faults import fault_patterns
+from trials.core.outcomes import RULES, Outcome, Phase, Reason, counted_key, judge
+from trials.core.records import Grade, Verdict
 from trials.formats.results.found import Contents, Fault
 from trials.formats.rewards import NoReward, require_counted, with_reward_text
-from trials.outcomes import RULES, Outcome, Phase, Reason, counted_key, judge
-from trials.records import Grade, Verdict
 
 _OUTPUT_CHARS = 16_000
 
@@ -57,13 +57,13 @@ def _suspicion(contents: Contents, fault: Fault) -> str:
     if contents.suspect or contents.judged:
         return contents.suspect
     tested = "\n".join(grade.output for grade in contents.grades)
-    return evidence.suspicion(contents.agent_output, tested, fault.reason)
+    return fault_patterns.suspicion(contents.agent_output, tested, fault.reason)
 
 
 def _with_last_words(contents: Contents) -> Fault:
     # An agent that was cut off by the clock did not choose its last words: it may have been about to try again.
     if contents.fault.reason in (Reason.NONE, Reason.AGENT_CRASH, Reason.UNKNOWN):
-        said = evidence.fault_in_last_words(contents.agent_output)
+        said = fault_patterns.fault_in_last_words(contents.agent_output)
         if said:
             return Fault(said.reason, Phase.AGENT, said.line)
     return contents.fault

@@ -11,8 +11,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from trials.outcomes import RULES, Reason
-from trials.provider_faults import MESSAGE_CHARS, ProviderFault, classify, fault_in_message, fault_in_reply
+from trials.core.faults.provider_faults import MESSAGE_CHARS, ProviderFault, classify, fault_in_message, fault_in_reply
+from trials.core.outcomes import RULES, Reason
 
 NO_ANSWER_IN_TIME = "No answer before the agent's time limit"
 _NOT_A_REPLY = "The answer is not a model's reply. Is the address that of the API?"

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from trials.provider_faults import ProviderFault
-from trials.records import ModelCall
+from trials.core.faults.provider_faults import ProviderFault
+from trials.core.records import ModelCall
 from trials.runner.recorder import ALERT, Recorder
 
 _FAILURES_SHOWN = 4

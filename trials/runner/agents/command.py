@@ -5,8 +5,8 @@ import posixpath
 import re
 from dataclasses import replace
 
-from trials.evidence import fault_in_last_words
-from trials.outcomes import Reason
+from trials.core.faults.fault_patterns import fault_in_last_words
+from trials.core.outcomes import Reason
 from trials.runner.agents import trajectory_file
 from trials.runner.agents.base import INSTRUCTION_FILE, SAVED_FILES, Agent, Ending
 from trials.runner.sandbox import MAX_ARGUMENT_BYTES, Ran, uploading

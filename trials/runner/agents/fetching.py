@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
 from trials.runner.assignment import Assignment
 from trials.runner.control import POLL_SEC, Deadline, Fault, OutOfTime
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trials.agents import agent_code, installed
-from trials.agents.agent_code import Code
-from trials.evidence import last_lines
-from trials.outcomes import Reason
+from trials.agents import installed
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import Reason
+from trials.formats import agent_code
+from trials.formats.agent_code import Code
 from trials.runner.agents.base import Agent
 from trials.runner.agents.code_versions import CodeVersion
 from trials.runner.agents.harbor.agent import HarborAgent

@@ -11,10 +11,10 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from trials import providers
-from trials.outcomes import Reason
-from trials.provider_faults import ProviderFault
-from trials.records import Usage
+from trials.core import providers
+from trials.core.faults.provider_faults import ProviderFault
+from trials.core.outcomes import Reason
+from trials.core.records import Usage
 from trials.runner.agents import reasoning
 from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
 from trials.runner.agents.call_log import CallLog

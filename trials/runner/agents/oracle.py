@@ -2,9 +2,9 @@
 
 import posixpath
 
+from trials.core.outcomes import Reason
 from trials.formats import folders
-from trials.formats.terminal_bench_task import KEYSTROKE_SOLUTION, SCRIPT_SOLUTION, read_keystrokes
-from trials.outcomes import Reason
+from trials.formats.tasks.terminal_bench_task import KEYSTROKE_SOLUTION, SCRIPT_SOLUTION, read_keystrokes
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.control import OutOfTime
 from trials.runner.sandbox import as_if_typed, uploading

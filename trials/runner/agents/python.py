@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from trials.evidence import fault_in_raised, last_lines
-from trials.outcomes import Reason
+from trials.core.faults.fault_patterns import fault_in_raised, last_lines
+from trials.core.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending, atif_usage
 from trials.runner.agents.model_client import ContextFull, ModelClient, load_litellm
 from trials.runner.assignment import Assignment

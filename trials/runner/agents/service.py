@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from trials import prices, providers
-from trials.masking import is_secret_name
-from trials.records import Usage
+from trials.core import prices, providers
+from trials.core.masking import is_secret_name
+from trials.core.records import Usage
 
 # A server of one's own often takes any key, but clients will not call without one.
 _NO_KEY = "none"

@@ -8,8 +8,8 @@ from typing import Any
 
 import atif
 
-from trials.formats.task import TaskSpec
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
+from trials.formats.tasks.spec import TaskSpec
 from trials.runner.agents.base import Agent, Ending, atif_usage
 from trials.runner.agents.model_client import ContextFull, ModelClient, Reply, load_litellm
 from trials.runner.control import Fault, OutOfTime, interruptible

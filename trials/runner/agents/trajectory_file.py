@@ -7,7 +7,7 @@ from typing import Any
 import atif
 from pydantic import ValidationError
 
-from trials.records import Usage
+from trials.core.records import Usage
 
 MAX_BYTES = 64 << 20
 _MAX_COUNT = 1 << 40

@@ -17,10 +17,11 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import IPAMConfig, IPAMPool
 
-from trials.evidence import last_lines
-from trials.formats import compose_file, folders, harbor_task
-from trials.formats.task import EnvironmentSpec
-from trials.outcomes import Reason
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import Reason
+from trials.formats import folders
+from trials.formats.tasks import compose_file, harbor_task
+from trials.formats.tasks.spec import EnvironmentSpec
 from trials.runner.control import Deadline, Fault
 from trials.runner.docker import compose_config, compose_mounts, programs
 from trials.runner.docker.container import Container, Sidecar

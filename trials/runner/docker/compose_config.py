@@ -10,10 +10,11 @@ from typing import IO, Any
 
 import yaml
 
-from trials.evidence import last_lines
-from trials.formats import compose_file, compose_trust, folders, harbor_task
-from trials.formats.task import ComposeSpec, trust_refusal
-from trials.outcomes import Reason
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import Reason
+from trials.formats import folders
+from trials.formats.tasks import compose_file, compose_trust, harbor_task
+from trials.formats.tasks.spec import ComposeSpec, trust_refusal
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime
 from trials.runner.docker import programs

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from trials.formats import harbor_task
-from trials.formats.compose_trust import LOG_SOURCES, Mount, mount_of, own_path
+from trials.formats.tasks import harbor_task
+from trials.formats.tasks.compose_trust import LOG_SOURCES, Mount, mount_of, own_path
 from trials.runner.docker.holdings import Holdings
 from trials.runner.sandbox import Upload
 

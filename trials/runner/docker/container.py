@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from docker.errors import APIError, NotFound
 
-from trials.formats.task import HealthCheck, Network
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
+from trials.formats.tasks.spec import HealthCheck, Network
 from trials.runner.control import Deadline, Fault, Stop
 from trials.runner.docker import execs
 from trials.runner.docker.engine import Connection, engine_faults

@@ -14,7 +14,7 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import CancellableStream
 
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
 from trials.runner.control import Fault
 
 INSTALLATION_LABEL = "evalsite.installation"

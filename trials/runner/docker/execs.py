@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
 from trials.runner.control import POLL_SEC, Deadline, Fault, Stop, clock
 from trials.runner.output import Excerpt
 from trials.runner.sandbox import Command, Ran

@@ -8,7 +8,7 @@ from typing import Any
 
 from docker.errors import NotFound
 
-from trials.formats.task import EnvironmentSpec
+from trials.formats.tasks.spec import EnvironmentSpec
 from trials.runner.assignment import Assignment
 from trials.runner.docker.engine import ENGINE_ERRORS, Connection, Engine, explain
 from trials.runner.docker.images import Images

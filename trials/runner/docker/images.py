@@ -13,10 +13,10 @@ from typing import Any
 from docker.errors import APIError, ImageNotFound
 from filelock import FileLock, Timeout
 
-from trials.evidence import last_lines
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import Reason
 from trials.formats import folders
-from trials.formats.task import BrokenTask, EnvironmentSpec
-from trials.outcomes import Reason
+from trials.formats.tasks.spec import BrokenTask, EnvironmentSpec
 from trials.runner.assignment import Assignment
 from trials.runner.control import POLL_SEC, Deadline, Fault, OutOfTime, interruptible
 from trials.runner.docker import programs

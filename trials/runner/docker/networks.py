@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from docker.errors import APIError, NotFound
 from filelock import FileLock
 
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault
 from trials.runner.docker.engine import ATTEMPT_LABEL, INSTALLATION_LABEL, Engine, explain

@@ -9,9 +9,9 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import DeviceRequest
 
-from trials.formats import terminal_bench_task
-from trials.formats.task import trust_refusal
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
+from trials.formats.tasks import terminal_bench_task
+from trials.formats.tasks.spec import trust_refusal
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault
 from trials.runner.docker.compose import Project

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from trials.evidence import last_lines
-from trials.formats.task import HealthCheck
-from trials.limits import Limits
-from trials.outcomes import Reason
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.outcomes import Reason
+from trials.formats.tasks.limits import Limits
+from trials.formats.tasks.spec import HealthCheck
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault
 from trials.runner.docker.container import Container

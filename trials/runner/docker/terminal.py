@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
 from trials.runner.control import POLL_SEC, Deadline, Fault, Stop
 from trials.runner.docker.execs import close_stream
 from trials.runner.output import Excerpt, Tail

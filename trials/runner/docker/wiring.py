@@ -7,8 +7,8 @@ way out is a proxy; a program that ignores the proxy variables reaches nothing.
 from collections.abc import Sequence
 from functools import partial
 
-from trials.formats.task import Network
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
+from trials.formats.tasks.spec import Network
 from trials.runner.control import POLL_SEC, Deadline, Fault
 from trials.runner.docker.engine import engine_faults
 from trials.runner.docker.holdings import Holdings

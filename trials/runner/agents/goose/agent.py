@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import certifi
 
-from trials.evidence import last_lines
-from trials.formats.task import McpServer
-from trials.outcomes import Reason
-from trials.provider_faults import ProviderFault
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.faults.provider_faults import ProviderFault
+from trials.core.outcomes import Reason
+from trials.formats.tasks.spec import McpServer
 from trials.runner.agents.base import INSTRUCTION_FILE, SAVED_FILES, Agent, Ending
 from trials.runner.agents.goose import release
 from trials.runner.agents.goose.logs import GooseLogs

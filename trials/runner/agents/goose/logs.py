@@ -4,9 +4,9 @@ import json
 import re
 from contextlib import suppress
 
-from trials.agent_endings import GOOSE_SHIM_FAILED, fault_in_goose_notice
-from trials.outcomes import Reason
-from trials.provider_faults import ProviderFault, classify
+from trials.core.faults.agent_endings import GOOSE_SHIM_FAILED, fault_in_goose_notice
+from trials.core.faults.provider_faults import ProviderFault, classify
+from trials.core.outcomes import Reason
 from trials.runner.control import Deadline
 from trials.runner.sandbox import ROOT, Command, Sandbox
 

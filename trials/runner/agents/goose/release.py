@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from trials.outcomes import Reason
+from trials.core.outcomes import Reason
 from trials.runner.agents import fetching, npm
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime

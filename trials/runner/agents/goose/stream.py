@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from trials.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
-from trials.outcomes import Reason
-from trials.provider_faults import ProviderFault
-from trials.records import Usage
+from trials.core.faults.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
+from trials.core.faults.provider_faults import ProviderFault
+from trials.core.outcomes import Reason
+from trials.core.records import Usage
 from trials.runner.agents import narration
 from trials.runner.agents.trajectory_file import usage_in
 from trials.runner.recorder import ALERT, PLAIN, Recorder, now

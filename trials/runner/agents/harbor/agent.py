@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from trials.evidence import last_lines
-from trials.formats.task import BrokenTask
-from trials.outcomes import Reason
-from trials.provider_faults import ProviderFault
-from trials.records import add_known
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.faults.provider_faults import ProviderFault
+from trials.core.outcomes import Reason
+from trials.core.records import add_known
+from trials.formats.tasks.spec import BrokenTask
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.agents.call_log import CallLog
 from trials.runner.agents.harbor import endings, installation, setting, transfers

@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trials import evidence
-from trials.outcomes import Reason
+from trials.core.faults import fault_patterns
+from trials.core.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.agents.call_log import CallLog
 from trials.runner.sandbox import Ran
@@ -34,13 +34,13 @@ def of_run(agent: Agent, error: Mapping[str, str] | None, program: Ran | None, c
         return Ending()
     if _LIMIT.match(error["kind"]):
         return Ending(Reason.AGENT_LIMIT, describe(error))
-    if not calls.calls and (fault := evidence.fault_in_raised(error["kind"], error["message"])):
+    if not calls.calls and (fault := fault_patterns.fault_in_raised(error["kind"], error["message"])):
         return agent.ending_for(fault)
     return Ending(Reason.AGENT_CRASH, describe(error))
 
 
 def _of_program(agent: Agent, error: Mapping[str, str] | None, program: Ran) -> Ending:
-    if fault := evidence.fault_in_last_words(program.output):
+    if fault := fault_patterns.fault_in_last_words(program.output):
         return agent.ending_for(fault, from_container=True)
     if not error:
         return Ending(own_words=program.output)

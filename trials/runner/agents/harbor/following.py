@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from trials.records import Usage
+from trials.core.records import Usage
 from trials.runner.agents import narration, trajectory_file
 from trials.runner.agents.service import ModelService
 from trials.runner.recorder import Recorder

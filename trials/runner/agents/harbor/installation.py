@@ -13,9 +13,9 @@ from typing import IO
 from uv import find_uv_bin
 
 from trials.agents.installed import HARBOR_VERSION
-from trials.evidence import last_lines
-from trials.masking import mask_shapes
-from trials.outcomes import Reason
+from trials.core.faults.fault_patterns import last_lines
+from trials.core.masking import mask_shapes
+from trials.core.outcomes import Reason
 from trials.runner.agents import fetching
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, interruptible

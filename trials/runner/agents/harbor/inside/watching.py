@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from trials.outcomes import Reason
-from trials.provider_faults import ProviderFault
+from trials.core.faults.provider_faults import ProviderFault
+from trials.core.outcomes import Reason
 from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
 from trials.runner.agents.harbor.inside.link import Link
 from trials.runner.agents.reply_usage import cache_writes, stated_cost

@@ -1,0 +1,79 @@
+"""What a command prints when it has stopped waiting for a job, and its exit code."""
+
+import shlex
+import textwrap
+
+from django.db.models import Count, Min, Q
+from rich.console import Console
+
+from evalsite.management.base import Exit
+from leaderboards.reports.gating import gate
+from leaderboards.reports.terminal import print_standings
+from trials.core import figures
+from trials.core.names import printable
+from trials.core.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Reason
+from trials.jobs.status.waiting import waits
+from trials.models import UNJUDGED, Attempt, Job
+
+_EVIDENCE_LINES = 3
+
+
+def report(job: Job, min_score: float | None) -> int:
+    console = Console(markup=False, highlight=False)
+    describe(job, console)
+    if min_score is not None:
+        result = gate(job, min_score)
+        console.print(result.sentence, soft_wrap=True)
+        result.append_to_step_summary()
+        return result.exit_code
+    return exit_code(job)
+
+
+def describe(job: Job, console: Console) -> None:
+    print_standings(job, console)
+    cost = [f"Cost: {figures.job_cost(job)}"] if job.cost_usd else []
+    for line in (*cost, *_errors(job), *_left(job)):
+        console.print(printable(line), soft_wrap=True)
+
+
+def exit_code(job: Job) -> int:
+    """Of a job that is no gate."""
+    undecided = job.trials.filter(UNJUDGED | Q(outcome__in=UNFINISHED)).exists()
+    if undecided or job.cancelled_at or job.missing_trials or not job.trials.filter(outcome__in=JUDGED).exists():
+        return Exit.CANNOT_JUDGE
+    return Exit.DONE
+
+
+def _errors(job: Job) -> list[str]:
+    errors = job.trials.filter(outcome=Outcome.ERROR)
+    lines = []
+    for reason, count, example in errors.order_by("reason").values_list("reason").annotate(Count("pk"), Min("pk")):
+        # A re-run that was cancelled leaves the error, so the latest attempt may not be the one that shows it.
+        attempt = Attempt.objects.filter(trial=example).exclude(outcome=Outcome.CANCELLED).latest("number")
+        rule = RULES[Reason(reason)]
+        lines.append(f"\n{count} could not be judged. {rule.title} ({reason}). {rule.advice}")
+        lines.append(_indented(f"In {attempt.trial.task}:", attempt.evidence))
+    if lines:
+        lines.append(f"\nRun them again with: evalsite rerun {shlex.quote(job.name)}")
+    if suspects := job.trials.exclude(suspect="").count():
+        lines.append(f"Suspect failures, which may not be the agent's own: {suspects}. See `evalsite export trials`.")
+    return lines
+
+
+def _left(job: Job) -> list[str]:
+    resume = f"Go on with: evalsite resume {shlex.quote(job.name)}"
+    if job.cancelled_at:
+        return [f"The job was cancelled. {resume}"]
+    if job.missing_trials:
+        return [f"The imported files lack {figures.counted(job.missing_trials, 'planned trial')}."]
+    if job.finished_at:
+        cancelled = job.trials.filter(outcome=Outcome.CANCELLED).count()
+        return [f"{cancelled} cancelled. {resume} --cancelled"] if cancelled and not job.imported_as else []
+    lines = [f"\n{wait.count} waiting. {wait.message}" for wait in waits(job)]
+    for lane in job.lanes.exclude(evidence=""):
+        lines.append(_indented(f"{lane.entry}: {lane.paused_because}", lane.evidence))
+    return [*lines, resume]
+
+
+def _indented(title: str, evidence: str) -> str:
+    return textwrap.indent("\n".join([title, *(line[:300] for line in evidence.splitlines()[-_EVIDENCE_LINES:])]), "  ")

@@ -1,1 +1,0 @@
-from tests.access.people import results  # noqa: F401

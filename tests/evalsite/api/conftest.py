@@ -1,0 +1,1 @@
+from tests.evalsite.accounts.people import results  # noqa: F401

@@ -1,0 +1,82 @@
+"""`run --server` when things go wrong. tests/evalsite/accounts/test_team_server.py has the runs that reach a verdict."""
+
+import signal
+
+import pytest
+from django.core.management import call_command
+
+from evalsite.management import client, remote
+from tests.evalsite.accounts.people import token_for
+from tests.evalsite.accounts.proxy import free_port
+from trials.core.errors import InputError
+from trials.models import Job
+
+NOP = ["-d", "starter", "-i", "repair-*", "-a", "nop"]
+
+
+@pytest.fixture
+def run(live_server, transactional_db, monkeypatch):
+    monkeypatch.setenv("EVALSITE_TOKEN", token_for("operator"))
+    monkeypatch.setenv("NO_PROXY", "localhost,127.0.0.1")
+    monkeypatch.setattr(remote, "_POLL_SEC", 0.01)
+    monkeypatch.setattr(client, "FIRST_PATIENCE_SEC", 0)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*arguments, server=live_server.url):
+        with pytest.raises(SystemExit) as ending:
+            call_command("run", *arguments, "--server", server)
+        return ending.value.code
+
+    return run
+
+
+def test_a_job_that_no_worker_takes_is_paused_and_cannot_be_judged(run, capsys):
+    assert run(*NOP, "-a", "shell", "-m", "openai/x", "--ak", "max_steps=3", "--max-wait", "0", "--min-score", "1") == 3
+    assert "No worker is running" in capsys.readouterr().err
+    job = Job.objects.get()
+    assert (job.state, [str(lane.entry) for lane in job.lanes.all()]) == (
+        "paused",
+        ["nop", "shell · openai/x (max_steps=3)"],
+    )
+
+
+def test_a_server_that_does_not_answer_is_no_failed_gate(run, capsys):
+    assert run(*NOP, "--min-score", "1", server=f"http://127.0.0.1:{free_port()}") == 3
+    assert "does not answer" in capsys.readouterr().err
+
+
+def test_a_lost_answer_to_the_launch_makes_no_second_job(run, monkeypatch):
+    send, lost = client.Client._send, []
+
+    def lose_the_first(self, method, path, options):
+        answer = send(self, method, path, options)
+        if path == "jobs" and not lost:
+            lost.append(answer)
+            raise client.Unavailable
+        return answer
+
+    monkeypatch.setattr(client, "FIRST_PATIENCE_SEC", 60)
+    monkeypatch.setattr(client.Client, "_send", lose_the_first)
+    run(*NOP, "--max-wait", "0")
+    assert [job.pk for job in Job.objects.all()] == [lost[0]["job"]["id"]]
+
+
+def test_bad_input_is_refused_with_its_cause(run, monkeypatch):
+    causes = {
+        "never sent to a server": [*NOP, "--ae", "OPENAI_API_KEY=hunter2hunter2"],
+        "There is no agent 'nopp'": ["-d", "starter", "-a", "nopp"],
+        "absent cannot be read": ["-p", "absent", "-a", "nop"],
+        "job file absent.yaml cannot be read": ["absent.yaml"],
+        "a fraction": [*NOP, "--min-score", "80"],
+    }
+    for cause, arguments in causes.items():
+        with pytest.raises(InputError, match=cause):
+            run(*arguments)
+    with pytest.raises(InputError, match="an address with no path"):
+        run(*NOP, server="evals.example")
+    tokens = {"": "Set EVALSITE_TOKEN", "evs_old": "revoked or expired", token_for("viewer"): "needs the role operator"}
+    for token, cause in tokens.items():
+        monkeypatch.setenv("EVALSITE_TOKEN", token)
+        with pytest.raises(InputError, match=cause):
+            run(*NOP)
+    assert not Job.objects.exists()

@@ -1,0 +1,87 @@
+"""The real Claude Code and Codex, from npm's registry, through the bridge and against a scripted server."""
+
+import json
+import tarfile
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import pytest
+
+from tests.model_server import Raw, Status, call, say, turn
+from tests.trials.agents.conftest import CACHE, SOLUTION, copy_starter, steps_of
+from trials.runner.agents import npm
+
+pytestmark = pytest.mark.slow
+
+OUTAGE_WORDS = "API Error: 529 overloaded, rate limit exceeded"
+PROGRAMS = {
+    "claude-code": {
+        "package": ("@anthropic-ai/claude-code-linux-x64", "2.1.358"),
+        "program": "claude",
+        "provider": "anthropic",
+        "tool": lambda line: call("Bash", {"command": line}),
+        "empty_account": Status(400, "Your credit balance is too low to access the Anthropic API."),
+        "arguments": ["--ae", "CLAUDE_CODE_MAX_RETRIES=1"],
+    },
+    "codex": {
+        "package": ("@openai/codex", "0.177.3-linux-x64"),
+        "program": "codex",
+        "provider": "openai",
+        "tool": lambda line: call("exec_command", {"cmd": line}),
+        "empty_account": Raw({"error": {"type": "usage_limit_reached", "plan_type": "plus"}}, 429),
+        "arguments": ["--ak", 'config={"analytics": {"enabled": false}, "check_for_update_on_startup": false}'],
+    },
+}
+
+
+def program_file(package, version, name):
+    path = Path(CACHE, f"{name}-{version}")
+    if not path.exists():
+        with TemporaryFile() as download:
+            npm.download(package, version, download, lambda size: None)
+            with tarfile.open(fileobj=download) as archive:
+                member = next(each for each in archive if each.isfile() and Path(each.name).name == name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(archive.extractfile(member).read())
+        path.chmod(0o755)
+    return path
+
+
+@pytest.fixture(scope="module", params=PROGRAMS)
+def ran(request, agent_site, server, tmp_path_factory):
+    agent, about = request.param, PROGRAMS[request.param]
+    name, lines = about["program"], [f"echo '{OUTAGE_WORDS}'", SOLUTION]
+    task = copy_starter(tmp_path_factory.mktemp("tasks"), f"COPY {name} /usr/local/bin/\n")
+    (task / "environment" / name).write_bytes(program_file(*about["package"], name).read_bytes())
+    (task / "environment" / name).chmod(0o755)
+    server.models = {
+        "solves": lambda asked: about["tool"](lines[turn(asked)]) if turn(asked) < len(lines) else say("Done."),
+        "always-503": lambda asked: Status(503),
+        "empty-account": lambda asked: about["empty_account"],
+        "speaks-of-a-quota": lambda asked: say("API Error: 429 Quota exceeded. Check your plan and billing details."),
+    }
+    models = ",".join(f"{about['provider']}/{model}" for model in server.models)
+    options = ["--ak", "skip_install=true", "--ak", f"api_base={server.inside_url}", *about["arguments"]]
+    run = ["run", "-p", task, "-a", agent, "-m", models, "--job-name", agent, "--retries", "0", *options]
+    agent_site.run(*run, "--timeout-multiplier", "3", expect=3, timeout=1800)
+    return {attempt["model"].partition("/")[2]: attempt for attempt in agent_site.attempts(agent)}
+
+
+def test_it_solves_a_starter_task(ran, agent_site):
+    attempt = ran["solves"]
+    assert (attempt["outcome"], attempt["reason"]) == ("passed", ""), attempt["evidence"]
+    assert (attempt["input_tokens"], attempt["output_tokens"], attempt["cost_usd"]) == (3000, 300, None)
+    observed = [step["observation"] for step in steps_of(agent_site, attempt) if "observation" in step]
+    assert len(observed) == 2
+    assert OUTAGE_WORDS in json.dumps(observed[0])
+
+
+def test_an_outage_is_flagged(ran):
+    attempt = ran["always-503"]
+    assert (attempt["outcome"], attempt["reason"]) == ("error", "server_error"), attempt["evidence"]
+    assert "503" in attempt["evidence"]
+
+
+def test_an_empty_account_is_a_refusal_but_speaking_of_one_is_not(ran):
+    assert ran["empty-account"]["reason"] == "provider_refused", ran["empty-account"]["evidence"]
+    assert [ran["speaks-of-a-quota"][column] for column in ("outcome", "reason", "suspect")] == ["failed", "", ""]

@@ -1,0 +1,72 @@
+import math
+
+import pytest
+
+from tests.factories import write_task
+from trials.core.errors import InputError
+from trials.datasets import versions
+from trials.jobs.launch import launching
+from trials.jobs.launch.planning import EntryRequest, JobRequest, plan
+
+pytestmark = pytest.mark.django_db
+ORACLE, NOP = EntryRequest("oracle"), EntryRequest("nop")
+
+
+@pytest.fixture
+def request_for(tmp_path):
+    write_task(tmp_path, "git-log", toml="task.name = 'acme/git-log'\nagent.timeout_sec = 10")
+    write_task(tmp_path, "git-merge")
+    write_task(tmp_path, "unsolved", files={"solution/solve.sh": None})
+    write_task(tmp_path, "windows", toml="environment.os = 'windows'")
+    version = versions.add(str(tmp_path)).version
+    return lambda entries=(NOP,), **settings: JobRequest([version], entries, **settings)
+
+
+def test_what_cannot_run_is_left_out_by_name(request_for):
+    planned = plan(request_for([ORACLE, NOP], repeats=2))
+    assert planned.trial_count == (2 + 3) * 2
+    assert set(planned.left_out) == {"windows", "unsolved"}
+
+
+def test_globs_select_tasks_with_or_without_their_organisation(request_for):
+    assert [task.name for task in plan(request_for(include=["git-*"], exclude=["*merge"])).tasks] == ["acme/git-log"]
+
+
+def test_the_same_set_up_is_the_same_entry_however_it_is_spelled(request_for):
+    spellings = [EntryRequest("shell", "OpenAI:m", {"max_steps": "100"}), EntryRequest("shell", "openai/m")]
+    assert [(entry.model, entry.options) for entry in plan(request_for(spellings)).entries] == [("openai/m", {})]
+
+
+def test_the_lock_holds_digests_and_the_limits_in_force_but_not_concurrency(request_for):
+    settings = {"include": ["git-log"], "overrides": {"timeout_multiplier": 3, "memory_mb": 99}}
+    first, second = (launching.launch(plan(request_for(concurrency=n, **settings))) for n in (1, 2))
+    [task] = first.lock["tasks"]
+    assert (task["digest"], task["agent_timeout_sec"], task["memory_mb"]) == (first.trials.get().task.digest, 30, 99)
+    assert first.lock == second.lock
+    assert first.name != second.name
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"include": ["nosuch*"]}, "No task matches 'nosuch"),
+        ({"include": ["windows"]}, "None of the tasks can run"),
+        ({"repeats": 0}, "Repeats must be from 1"),
+        ({"retries": -1}, "Retries must be from 0"),
+        ({"max_cost_usd": math.nan}, "cost cap"),
+        ({"overrides": {"cpus": math.inf}}, "cpus must be above 0"),
+        ({"name": "a\x1b[2Jb"}, "printable"),
+        ({"entries": [EntryRequest("shell")]}, "needs a model"),
+        ({"entries": [EntryRequest("shell", "gpt-4o")]}, "'gpt-4o' is not a model"),
+        ({"entries": [EntryRequest("oracle", "openai/m")]}, "takes no model"),
+        ({"entries": [EntryRequest("command")]}, "needs the option run"),
+        ({"entries": [EntryRequest("shell", "openai/m", {"max_step": "1"})]}, "no option max_step"),
+        ({"entries": [EntryRequest("shell", "openai/m", {"max_steps": "many"})]}, "whole number"),
+        ({"entries": [EntryRequest("command", "", {"run": "x --key sk-0123456789abcdefgh"})]}, "holds a key"),
+        ({"variables": {"MY_API_KEY": "0123456789abcdefgh"}}, "never stored"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause_and_no_key(request_for, settings, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        plan(request_for(**settings))
+    assert "0123456789" not in str(refusal.value)

@@ -1,0 +1,57 @@
+"""Writes an attempt's evidence as a worker would, and reads pages as a person would."""
+
+import csv
+import io
+import json
+import re
+from html import unescape
+
+from django.utils.html import strip_tags
+
+from tests.factories import PASS
+from trials.core.bundles import Bundle
+from trials.jobs import lifecycle
+from trials.models import LogChunk, Step
+from trials.storage import artifacts, logs
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+
+
+def write(attempt, *chunks):
+    for data in chunks:
+        LogChunk.objects.create(attempt=attempt, offset=logs.size(attempt.pk), data=data)
+
+
+def add_steps(attempt, *steps):
+    first = attempt.steps.count() + 1
+    Step.objects.bulk_create(Step(attempt=attempt, number=at, data=step) for at, step in enumerate(steps, first))
+
+
+def ran(command, output="", **fields):
+    call = {"function_name": "bash", "arguments": {"command": command}}
+    return {"source": "agent", "tool_calls": [call], "observation": {"results": [{"content": output}]}, **fields}
+
+
+def end(attempt, verdict=PASS, files=None, **columns):
+    bundle = Bundle(1 << 26)
+    for path, content in (files or {}).items():
+        bundle.add(path, len(content), io.BytesIO(content))
+    artifacts.store(attempt, bundle)
+    lifecycle.finish(attempt.pk, verdict, files=attempt.files, **columns)
+    logs.archive(attempt)
+    attempt.refresh_from_db()
+    return attempt
+
+
+def cast(*events, width=40, height=4):
+    header = {"version": 2, "width": width, "height": height}
+    return "".join(f"{json.dumps(line)}\n" for line in (header, *events)).encode()
+
+
+def words(response):
+    assert response.status_code == 200
+    return re.sub(r"\s+", " ", unescape(strip_tags(response.text)))
+
+
+def rows(response):
+    return list(csv.DictReader(io.StringIO(response.getvalue().decode("utf-8-sig"))))

@@ -1,0 +1,103 @@
+"""Plain records of what happened in an attempt, whether it ran here or was imported."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, TypedDict, TypeVar
+
+from trials.core.outcomes import Outcome, Phase, Reason, judge
+
+Number = TypeVar("Number", int, float)
+
+
+def add_known(first: Number | None, second: Number | None) -> Number | None:
+    """A sum in which None means unknown: it stays None only while nothing is known."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first + second
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int | None = None  # includes the cached ones
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            add_known(self.input_tokens, other.input_tokens),
+            add_known(self.cached_tokens, other.cached_tokens),
+            add_known(self.output_tokens, other.output_tokens),
+            add_known(self.cost_usd, other.cost_usd),
+        )
+
+
+class PhaseTime(TypedDict):
+    """An item of `Attempt.phases`. Times are ISO 8601."""
+
+    phase: str
+    step: str  # the step of a multi-step task, else empty
+    started_at: str
+    finished_at: str | None
+    log_offset: int  # where this phase's output starts in the attempt's log
+
+
+class ModelCall(TypedDict):
+    """An item of `Attempt.model_calls`."""
+
+    started_at: str
+    seconds: float
+    status: int | None  # None: no answer
+    error: str
+
+
+class TestOutcome(TypedDict):
+    """An item of `VerifierResult.tests`."""
+
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    message: str
+
+
+class StoredFile(TypedDict):
+    """An item of `Attempt.files`."""
+
+    path: str  # such as agent/notes.txt, verifier/reward.txt or artifacts/out.csv
+    size: int
+    skipped: str  # why its content was not kept, else empty
+
+
+@dataclass(frozen=True)
+class Grade:
+    """What one run of the tests said."""
+
+    rewards: dict[str, float] = field(default_factory=dict)
+    reward_key: str = ""  # the reward that counted
+    tests: list[TestOutcome] = field(default_factory=list)
+    output: str = ""
+    tests_digest: str = ""
+    step: str = ""
+
+    @property
+    def reward(self) -> float | None:
+        return self.rewards.get(self.reward_key)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: Reason = Reason.NONE
+    phase: Phase | None = None
+    evidence: str = ""
+    reward: float | None = None
+    suspect: str = ""  # names the evidence; it is kept only on a failed trial
+    grades: tuple[Grade, ...] = ()
+    status: int | None = None  # the HTTP status behind a model service's fault, where known
+    cancelled: bool = False
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.CANCELLED if self.cancelled else judge(self.reason, self.reward)
+
+
+def seconds_between(start: str, end: str) -> float:
+    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()

@@ -1,0 +1,125 @@
+"""What the paired test would say however the trials without a verdict turn out.
+
+"All of the leader's fail and all of the rival's pass" is not always the worst case. The test weighs the mean gap
+against its spread, so one task on which the gap becomes unusually large can undo a small, steady lead. Student's t
+depends only on the sum of the tasks' gaps and the sum of their squares, and grows with sum² / squares. Both searches
+here follow the edge of the region in which those two sums can lie.
+"""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from trials.core.statistics import paired
+from trials.core.statistics.paired import ALPHA, Pairs
+from trials.core.statistics.stats import TOLERANCE, Z_95, Floats, ratio
+
+_CELLS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class Prospects:
+    """Counts of trials, as entries by tasks. Indexing it indexes each count."""
+
+    passed: Floats
+    undecided: Floats  # could still pass or fail
+    trials: Floats  # judged and undecided
+
+    @classmethod
+    def pair(cls, first: "Prospects", second: "Prospects") -> "Prospects":
+        """From one row of counts for each entry, over the same tasks."""
+        return cls(*(np.stack([getattr(first, count.name), getattr(second, count.name)]) for count in fields(cls)))
+
+    def __getitem__(self, at: Any) -> "Prospects":
+        return Prospects(self.passed[at], self.undecided[at], self.trials[at])
+
+    @cached_property
+    def worst(self) -> Floats:
+        return ratio(self.passed, self.trials)
+
+    @cached_property
+    def best(self) -> Floats:
+        return ratio(self.passed + self.undecided, self.trials)
+
+
+def weakest_pairs(prospects: Prospects) -> Pairs:
+    """Each pair's difference at its least significant. It is 0 where either entry could end up level or ahead."""
+    # Start with all of the row's undecided trials failing, and all of the column's passing.
+    start = paired.all_pairs(prospects.worst, prospects.best)
+    mean, se = np.where(start.mean > 0, start.mean, 0), start.se.copy()
+    leaders, rivals = _worth_a_search(start, prospects)
+    step = max(_CELLS_AT_ONCE // max(prospects.trials.shape[1], 1), 1)
+    for first in range(0, len(leaders), step):
+        at = leader, rival = leaders[first : first + step], rivals[first : first + step]
+        lowest, highest = (
+            prospects.worst[leader] - prospects.best[rival],
+            prospects.best[leader] - prospects.worst[rival],
+        )
+        weakest = _weakest(lowest, highest)
+        mean[at], se[at] = weakest.mean, weakest.se
+    return Pairs(start.tasks, mean - mean.T, np.where(mean.T > 0, se.T, se))
+
+
+def _worth_a_search(start: Pairs, prospects: Prospects) -> tuple[Any, ...]:
+    """The pairs whose verdict could be other than at the start. Among many entries, a search of all would be slow."""
+    tasks, total = start.tasks, start.tasks * start.mean
+    squares = start.se**2 * tasks * (tasks - 1) + total * start.mean
+    # No gap exceeds 1, so the squares grow at most twice as fast as the sum. That puts a floor under sum² / squares.
+    floor = np.where(squares < total, 2 * total - squares, ratio(total**2, squares))
+    strictest = ALPHA / max(len(tasks) * (len(tasks) - 1) / 2, 1)
+    fewest = np.min(tasks, where=tasks > 1, initial=1e9)
+    beyond_doubt = ratio(floor * (tasks - 1), tasks - floor) > paired.critical_t(fewest, strictest) ** 2
+    beyond_doubt &= paired.sign_test(tasks) < strictest
+    undecided = prospects.undecided.any(axis=1)
+    leads = (start.mean > 0) & (start.mean >= Z_95 * start.se)
+    return np.nonzero(leads & ~beyond_doubt & (undecided[:, None] | undecided))
+
+
+def _weakest(lowest: Floats, highest: Floats) -> Pairs:
+    """For rows of gaps that each lie between two bounds, the lower of which add up to more than 0.
+
+    Raising gaps in the order of their midpoints, highest first, gives the most squares for each sum. The weakest point
+    of that path may lie between two real outcomes, so it can understate the weakest outcome, but never overstates it.
+    """
+    tasks = np.sum(~np.isnan(lowest), axis=1, dtype=float)
+    equal_gaps = np.nanmax(lowest, axis=1), np.nanmin(highest, axis=1)
+    lowest, highest = np.nan_to_num(lowest), np.nan_to_num(highest)
+    order = np.argsort(-(lowest + highest), axis=1)
+    width, slope = (np.take_along_axis(values, order, axis=1) for values in (highest - lowest, highest + lowest))
+    total = lowest.sum(axis=1, keepdims=True) + np.cumsum(width, axis=1) - width
+    squares = (lowest**2).sum(axis=1, keepdims=True) + np.cumsum(width * slope, axis=1) - width * slope
+    # Along each stretch, sum² / squares is least where the slope is 2 * squares / sum.
+    onward = np.clip(np.nan_to_num(total - ratio(2 * squares, slope)), 0, width)
+    total, squares = total + onward, squares + onward * slope
+    at = np.arange(len(tasks)), np.argmin(total**2 / squares, axis=1)
+    weakest = paired.from_sums(tasks, total[at], squares[at])
+    # Gaps that all come out equal are judged by the sign test, which can be the weaker of the two.
+    by_signs = (equal_gaps[0] <= equal_gaps[1] + TOLERANCE) & (paired.sign_test(tasks) > weakest.p_values(...))
+    return Pairs(tasks, weakest.mean, np.where(by_signs, 0, weakest.se))
+
+
+def must_lead(pair: Prospects) -> bool:
+    """Whether the first of two entries is significantly ahead in every outcome."""
+    return weakest_pairs(pair).between(0, 1).leads
+
+
+def could_lead(pair: Prospects) -> bool:
+    """Whether the first of two entries is significantly ahead in some outcome.
+
+    The strongest outcome has each task's gap as near as it can be to one common value. So every such value is tried.
+    """
+    pair = pair[:, (pair.trials > 0).all(axis=0)]
+    lowest = pair.worst[0] - pair.best[1]
+    steps = []
+    for task in np.flatnonzero(pair.undecided.any(axis=0)):
+        counts = zip(pair.undecided[:, task], pair.trials[:, task], strict=True)
+        gains = np.add.outer(*(np.arange(undecided + 1) / trials for undecided, trials in counts))
+        steps += pairwise(lowest[task] + np.unique(gains.round(12)))
+    before, after = np.array(sorted(steps, key=sum)).reshape(-1, 2).T
+    total = np.cumsum([lowest.sum(), *(after - before)])
+    squares = np.cumsum([(lowest**2).sum(), *(after**2 - before**2)])
+    outcomes = paired.from_sums(np.full(len(total), float(len(lowest))), total, squares)
+    return bool(((outcomes.mean > 0) & (outcomes.p_values(...) < ALPHA)).any())

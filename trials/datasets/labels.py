@@ -1,0 +1,147 @@
+"""Gives tasks their category, difficulty, suite and tags: from a table, or from a dataset with the same tasks."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from django.db import transaction
+from django.db.models import Count, Q, QuerySet
+
+from trials.core.errors import InputError
+from trials.events import activity
+from trials.formats import label_sheet
+from trials.formats.label_sheet import LABELS
+from trials.formats.spelling import folded
+from trials.models import Dataset, DatasetVersion, Task
+
+Named = TypeVar("Named")
+
+_UNLABELLED = Q(category="", difficulty="", tags=[])
+_NAMES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Labelled:
+    labelled: int
+    total: int
+    unknown: list[str] = field(default_factory=list)  # names that are no task of the dataset
+    ignored_columns: list[str] = field(default_factory=list)
+
+    @property
+    def lines(self) -> list[str]:
+        lines = [f"Labelled {self.labelled:,} of {self.total:,} tasks."]
+        if self.unknown:
+            lines.append(f"Not in the dataset: {_some(self.unknown)}.")
+        if self.ignored_columns:
+            lines.append(f"Columns that are none of {', '.join(LABELS)}: {_some(self.ignored_columns)}.")
+        return lines
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def matching(names: Iterable[str], candidates: Mapping[str, Named]) -> dict[str, Named]:
+    """The candidate for each name: the same, or else the only one that differs in case or by a leading `org/`."""
+    alike = defaultdict(list)
+    for name in candidates:
+        alike[name.rpartition("/")[2].casefold()].append(name)
+    found = {}
+    for name in names:
+        others = [
+            other
+            for other in alike.get(name.rpartition("/")[2].casefold(), [])
+            if "/" not in name or "/" not in other or name.casefold() == other.casefold()
+        ]
+        if name in candidates or len(others) == 1:
+            found[name] = candidates[name if name in candidates else others[0]]
+    return found
+
+
+def from_sheet(dataset: Dataset, data: bytes, name: str) -> Labelled:
+    """A cell with a value replaces the task's label. An empty cell leaves it."""
+    sheet = label_sheet.read(data, name)
+    tasks = _by_name(dataset)
+    matched = matching(sheet.rows, tasks)
+    if not matched:
+        raise InputError(
+            f"{name} has no task of {dataset}. It has {_some(list(sheet.rows))}; the dataset has {_some(list(tasks))}."
+        )
+    labelled = _apply(dataset, [(rows, sheet.rows[task]) for task, rows in matched.items()], name)
+    return Labelled(labelled, len(tasks), [task for task in sheet.rows if task not in matched], sheet.ignored_columns)
+
+
+def copy(dataset: Dataset, lender: Dataset, version: DatasetVersion | None = None) -> Labelled:
+    """Fill in the labels that tasks lack, from the lender's tasks of the same names."""
+    tasks = _by_name(dataset)
+    version = version or lender.current_version
+    matched = matching(tasks, {task.name: task for task in version.tasks.defer("spec")})
+    if not matched:
+        raise InputError(f"{dataset} and {lender} have no task name in common.")
+    changes = [
+        ([task], {label: getattr(source, label) for label in LABELS if not getattr(task, label)})
+        for name, source in matched.items()
+        for task in tasks[name]
+    ]
+    return Labelled(_apply(dataset, changes, str(version)), len(tasks))
+
+
+def unlabelled(dataset: Dataset) -> QuerySet[Task]:
+    return dataset.current_version.tasks.filter(_UNLABELLED)
+
+
+def lenders(dataset: Dataset) -> list[tuple[Dataset, int]]:
+    """Other datasets with labelled tasks of the same names, and how many, the best first."""
+    names = set(dataset.tasks.values_list("name", flat=True))
+    offered: defaultdict[int, dict[str, None]] = defaultdict(dict)
+    for lender, name in Task.objects.exclude(dataset=dataset).exclude(_UNLABELLED).values_list("dataset", "name"):
+        offered[lender][name] = None
+    shared = [(lender, len(matching(names, offered[pk]))) for pk, lender in Dataset.objects.in_bulk(offered).items()]
+    return sorted((pair for pair in shared if pair[1]), key=lambda pair: -pair[1])
+
+
+def likely_lender(dataset: Dataset) -> Dataset | None:
+    """For a dataset with no labels at all: one that has them for at least half of its tasks."""
+    counts = dataset.tasks.aggregate(all=Count("pk"), bare=Count("pk", filter=_UNLABELLED))
+    best = lenders(dataset)[:1] if counts["bare"] == counts["all"] else []
+    return next((lender for lender, shared in best if 2 * shared >= counts["all"]), None)
+
+
+def _by_name(dataset: Dataset) -> dict[str, list[Task]]:
+    """A task has a row for each content it has had, and all take the labels."""
+    tasks = defaultdict(list)
+    for task in dataset.tasks.defer("spec"):
+        tasks[task.name].append(task)
+    return dict(tasks)
+
+
+def unify(dataset: Dataset, newcomers: Collection[int] = ()) -> None:
+    """Give each label one spelling in the dataset, so that `games` and `Games` are one cluster.
+
+    Call it after any labels were written. The oldest task's spelling wins, with the `newcomers` (task ids) last.
+    """
+    spellings: dict[tuple[str, str], str] = {}
+
+    def spelled(label: str, value: str) -> str:
+        return spellings.setdefault((label, folded(value)), value)
+
+    for task in sorted(dataset.tasks.only("dataset", *LABELS), key=lambda task: (task.pk in newcomers, task.pk)):
+        unified: dict[str, Any] = {label: spelled(label, getattr(task, label)) for label in LABELS if label != "tags"}
+        unified["tags"] = list(dict.fromkeys(spelled("tags", str(tag)) for tag in task.tags))
+        if any(getattr(task, label) != value for label, value in unified.items()):
+            Task.objects.filter(pk=task.pk).update(**unified)
+
+
+@transaction.atomic
+def _apply(dataset: Dataset, changes: list[tuple[list[Task], dict[str, Any]]], source: str) -> int:
+    labelled: dict[int, str] = {}
+    for tasks, labels in changes:
+        if given := {label: value for label, value in labels.items() if value}:
+            Task.objects.filter(pk__in=[task.pk for task in tasks]).update(**given)
+            labelled |= {task.pk: task.name for task in tasks}
+    if count := len(set(labelled.values())):
+        unify(dataset, labelled)
+        activity.record("labelled", dataset, f"{count:,} of its tasks, from {source}")
+    return count

@@ -1,0 +1,70 @@
+"""Turns a folder, an archive or a git URL into a folder that can be read."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from trials.core.errors import InputError
+from trials.core.masking import mask_shapes
+from trials.datasets import git
+from trials.datasets.public_datasets import PUBLIC_DATASETS, PublicDataset
+from trials.formats import archives
+
+_SUFFIX = re.compile(r"\.(?:git|zip|tgz|tar(?:\.(?:gz|bz2|xz))?)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: Path
+    folder_name: str  # the name of a task that is the folder itself
+    name: str
+    origin: str
+    commit: str = ""
+
+
+def unwatched(doing: str, done: int, total: int) -> None:
+    """The progress that nobody asked for."""
+
+
+@contextmanager
+def opened(source: str, uploaded_as: str = "", progress: git.Progress = unwatched) -> Iterator[Source]:
+    if not source.strip() or not source.isprintable():
+        raise InputError("Name a folder, an archive or a git URL.")
+    path = Path(os.path.realpath(os.path.expanduser(source)))  # noqa: PTH111 - Path's raises for an unknown user
+    with TemporaryDirectory(prefix="evalsite-") as scratch:
+        if git.is_url(source):
+            yield _fetch(git.Address.parse(source), Path(scratch).resolve(), progress)
+        elif os.path.isdir(path):  # noqa: PTH112 - Path's raises for a name that is too long
+            yield Source(path, path.name, path.name, str(path))
+        elif os.path.isfile(path):  # noqa: PTH113 - likewise
+            progress("Unpacking", 0, 0)
+            archives.unpack(path, Path(scratch), uploaded_as or path.name)
+            name = _SUFFIX.sub("", uploaded_as or path.name)
+            yield Source(Path(scratch).resolve(), name, name, f"the upload {uploaded_as}" if uploaded_as else str(path))
+        else:
+            raise InputError(f"{mask_shapes(source)} is not a folder, an archive or a git URL.")
+
+
+def _fetch(address: git.Address, checkout: Path, progress: git.Progress) -> Source:
+    commit = git.check_out(address, checkout, progress)
+    folder = Path(os.path.realpath(checkout / address.folder.strip("/")))
+    if not os.path.isdir(folder) or not folder.is_relative_to(checkout):  # noqa: PTH112 - as above
+        raise InputError(f"The repository has no folder {address.folder!r}.")
+    for public in PUBLIC_DATASETS:
+        if public.tasks and git.Address.parse(public.source) == address:
+            _keep_only_its_tasks(folder, public)
+    name = _SUFFIX.sub("", re.split("[/:]", address.url.rstrip("/"))[-1])
+    return Source(folder, name if folder == checkout else folder.name, name, mask_shapes(str(address)), commit)
+
+
+def _keep_only_its_tasks(folder: Path, public: PublicDataset) -> None:
+    present = {path.name for path in folder.iterdir() if path.is_dir() and not path.is_symlink()}
+    if missing := public.tasks - present:
+        raise InputError(f"The repository lacks {min(missing)}, which is a task of {public.title}.")
+    for name in present - public.tasks:
+        shutil.rmtree(folder / name)

@@ -1,0 +1,232 @@
+"""Adds datasets. Changed task content makes a new version; old results keep theirs."""
+
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+
+from trials.core.errors import InputError
+from trials.core.masking import MASK
+from trials.core.names import checked_name
+from trials.datasets import dataset_names, git, labels, sources
+from trials.datasets.public_datasets import PUBLIC_DATASETS
+from trials.events import activity
+from trials.formats.label_sheet import LABELS
+from trials.formats.results.checksums import harbor_checksum
+from trials.formats.tasks.discovery import FoundTask, Problem, Scan, scan
+from trials.importing import rewards
+from trials.models import Dataset, DatasetVersion, Task
+from trials.storage import task_files
+
+STARTER_NAME = "starter"
+STARTER_FOLDER = Path(__file__).resolve().parents[1] / "starter"
+SCAFFOLD_FOLDER = STARTER_FOLDER.with_name("scaffold")
+_WORDS_COMPARED = 300
+
+
+@dataclass(frozen=True)
+class Added:
+    version: DatasetVersion
+    is_new: bool  # False: the dataset already had exactly these tasks
+    problems: list[Problem] = field(default_factory=list)  # the tasks that could not be read this time
+
+
+def add(source: str, name: str = "", uploaded_as: str = "", progress: git.Progress = sources.unwatched) -> Added:
+    if not uploaded_as:
+        check_may_read(source)
+    return _add(source, name, uploaded_as, progress)
+
+
+def check_may_read(source: str) -> None:
+    if source not in (public.source for public in PUBLIC_DATASETS):
+        activity.require_admin("read a folder or a git URL on the server. Upload an archive of the tasks instead")
+
+
+def sync(dataset: Dataset, ref: str | None = None, progress: git.Progress = sources.unwatched) -> Added:
+    """Read the dataset's source again. An empty `ref` is the repository's default branch."""
+    return _add(sync_source(dataset, ref), dataset.name, progress=progress)
+
+
+def sync_source(dataset: Dataset, ref: str | None = None) -> str:
+    source = dataset.current_version.source
+    if dataset.name == STARTER_NAME and Path(source).parts[-2:] == STARTER_FOLDER.parts[-2:]:
+        source = str(STARTER_FOLDER)  # the package may have moved
+    if not can_sync(source):
+        raise InputError(f"{dataset} came from an upload or an import. Add its files under the name {dataset}.")
+    if MASK in source:
+        raise InputError(f"The URL of {dataset} held a key, which was not stored. Add it again from the whole URL.")
+    if ref is None:
+        return source
+    if not git.is_url(source):
+        raise InputError(f"{dataset} did not come from git, so it has no refs.")
+    if ":" in ref:
+        raise InputError(f"{ref!r} is not a branch, a tag or a commit.")
+    return str(replace(git.Address.parse(source), ref=ref.strip()))
+
+
+def can_sync(source: str) -> bool:
+    return git.is_url(source) or Path(source).is_absolute()
+
+
+def has_its_folder(dataset: Dataset) -> bool:
+    folder = Path(dataset.current_version.source)
+    return folder.is_absolute() and folder.is_dir()
+
+
+def set_trusted(dataset: Dataset, trusted: bool) -> None:
+    activity.require_admin("change whether a dataset is trusted")
+    dataset.trusted = trusted
+    dataset.save(update_fields=["trusted"])
+    activity.record("trusted" if trusted else "stopped trusting", dataset)
+
+
+def set_reward_key(dataset: Dataset, key: str) -> None:
+    if key != dataset.reward_key:
+        dataset.reward_key = key
+        dataset.save(update_fields=["reward_key"])
+        activity.record("changed", dataset, f"the reward that counts: {key or 'the default'}")
+        rewards.judge_again(dataset)
+
+
+def _add(source: str, name: str, uploaded_as: str = "", progress: git.Progress = sources.unwatched) -> Added:
+    name = name and checked_name(name, "A dataset")
+    if "@" in name and (meant := dataset_names.look_up(name)) and meant.version:
+        raise InputError(f"{name} is a version of {meant.dataset}. To add a new version, give the name alone.")
+    with sources.opened(source, uploaded_as, progress) as opened:
+        progress("Reading the tasks", 0, 0)
+        found = scan(opened.folder, opened.folder_name)
+        if not found.tasks:
+            causes = "".join(f"\n  {describe(problem)}" for problem in found.problems[:20])
+            raise InputError(
+                f"No task could be read from {opened.origin}.{causes or ' A task has a task.toml or a task.yaml.'}"
+            )
+        name = checked_name(name or _default_name(opened, found), "A dataset")
+        if dataset := Dataset.objects.filter(name=name).first():
+            task_files.recognise(found, dict(dataset.current_version.tasks.values_list("name", "digest")))
+        for done, task in enumerate(found.tasks.values()):
+            progress("Storing the tasks", done, len(found.tasks))
+            if not Task.objects.filter(digest=task.digest).exists():
+                task_files.store(task.folder, task.digest)
+        return _record(name, opened, found)
+
+
+def add_starter() -> DatasetVersion:
+    return _add(str(STARTER_FOLDER), STARTER_NAME).version
+
+
+def named(text: str) -> dataset_names.Named:
+    """The dataset, and the version if the text names one. The starter dataset adds itself when first asked for."""
+    if text.strip().partition("@")[0] == STARTER_NAME and not Dataset.objects.filter(name=STARTER_NAME).exists():
+        add_starter()
+    if found := dataset_names.look_up(text):
+        return found
+    known = ", ".join(sorted({STARTER_NAME, *Dataset.objects.values_list("name", flat=True)}))
+    raise InputError(f"There is no dataset {text!r}. Datasets: {known}. Add one with `evalsite dataset add`.")
+
+
+def find(text: str) -> DatasetVersion:
+    """The version that `NAME@VERSION` names, or the newest for a `NAME` alone."""
+    return named(text).version_or_newest
+
+
+def find_whole(text: str) -> Dataset:
+    """For what is done to a dataset as a whole, which naming an older version would not limit to that version."""
+    meant = named(text)
+    if meant.version_or_newest != meant.dataset.current_version:
+        raise InputError(f"This acts on the whole of {meant.dataset}, not on an older version. Give the name alone.")
+    return meant.dataset
+
+
+def describe(problem: Problem) -> str:
+    return f"{problem['task']}: {problem['file']} {problem['cause']}"
+
+
+def _default_name(source: sources.Source, found: Scan) -> str:
+    """The source's name, numbered if an unrelated dataset has it: many folders are called `tasks`."""
+    for number in count(1):
+        name = source.name if number == 1 else f"{source.name}-{number}"
+        dataset = Dataset.objects.filter(name=name).first()
+        if dataset is None or _continues(dataset, source, found):
+            break
+    return name
+
+
+def _continues(dataset: Dataset, source: sources.Source, found: Scan) -> bool:
+    """Whether these are the dataset's tasks again: from the same folder or repository, or mostly the same tasks."""
+    is_a_place = git.is_url(source.origin) or source.origin == str(source.folder)  # an archive's name says nothing
+    if is_a_place and dataset.versions.filter(source=source.origin).exists():
+        return True
+    known = {task.name: task for task in dataset.current_version.tasks.all()}
+    shared = sum(_is_same_task(known[name], task) for name, task in found.tasks.items() if name in known)
+    return 2 * shared > min(len(known), len(found.tasks))
+
+
+def _is_same_task(known: Task, found: FoundTask) -> bool:
+    """For two of one name. Unrelated sets share names such as `task-1`, but not the instruction too."""
+    if known.digest in ("", found.digest):
+        return True
+    before, after = _first_words(known.spec), _first_words(found.spec.model_dump())
+    return SequenceMatcher(None, before, after, autojunk=False).ratio() > 0.5
+
+
+def _first_words(spec: dict[str, Any]) -> list[str]:
+    return [word for part in (spec, *spec["steps"]) for word in part["instruction"].split()][:_WORDS_COMPARED]
+
+
+@transaction.atomic
+def _record(name: str, source: sources.Source, found: Scan) -> Added:
+    dataset, _ = Dataset.objects.select_for_update().get_or_create(name=name)
+    current = dataset.versions.order_by("number").last()
+    held = set(current.tasks.all()) if current else set()
+    before = {task.name: task for task in held}
+    tasks = [_task_row(dataset, task, before.get(task.spec.name)) for task in found.tasks.values()]
+    labels.unify(dataset)
+    is_new = current is None or set(tasks) != held
+    if current is None or is_new:
+        if dataset.trusted:
+            activity.require_admin(f"change {dataset}, because it is trusted. Give these tasks another name")
+        current = dataset.versions.create(number=current.number + 1 if current else 1)
+        current.tasks.set(tasks)
+        activity.record("added", dataset, f"version {current.number}, from {source.origin}")
+    elif _traceability(source.origin) < _traceability(current.source):
+        return Added(current, is_new, found.problems)
+    elif (current.source, current.commit, current.problems) != (source.origin, source.commit, found.problems):
+        activity.record("changed", dataset, f"version {current.number} was read again, from {source.origin}")
+    current.source, current.commit, current.problems = source.origin, source.commit, found.problems
+    current.save(update_fields=["source", "commit", "problems"])
+    return Added(current, is_new, found.problems)
+
+
+def _traceability(source: str) -> int:
+    """The same tasks never trade a repository and its commit for a folder, nor either of those for an upload."""
+    return 2 if git.is_url(source) else int(can_sync(source))
+
+
+def _awaiting_files(dataset: Dataset, found: FoundTask, checksum: str, before: Task | None) -> Task | None:
+    """A task known from imported results alone gets these files, unless its content is known to differ."""
+    rows = list(dataset.tasks.filter(name=found.spec.name, digest="").order_by("pk"))
+    same = [row for row in rows if row.checksum and row.checksum in (checksum, found.digest)]
+    may_be_same = [row for row in rows if not (checksum and row.checksum)] if before and not before.digest else []
+    return next(iter(same + may_be_same), None)
+
+
+def _task_row(dataset: Dataset, found: FoundTask, before: Task | None) -> Task:
+    spec = found.spec
+    task = dataset.tasks.filter(name=spec.name, digest=found.digest).first()
+    checksum = (task and task.checksum) or harbor_checksum(found.folder)
+    if task is None:
+        task = _awaiting_files(dataset, found, checksum, before) or Task(dataset=dataset, name=spec.name)
+        for label in LABELS:
+            setattr(task, label, getattr(spec, label) or getattr(before or task, label))
+    task.digest, task.folder = found.digest, found.folder.name
+    task.checksum = checksum or task.checksum
+    task.spec = spec.model_dump()
+    task.refusal = f"It needs {', '.join(spec.unsupported)}, which Evalsite cannot provide." if spec.unsupported else ""
+    task.cpus = spec.environment.cpus or 0
+    task.memory_mb = spec.environment.memory_mb or 0
+    task.gpus = max(environment.gpus for environment in spec.environments)
+    task.save()
+    return task

@@ -1,0 +1,159 @@
+"""Reads the TOML and YAML files of a task, so that a fault names its file and its cause."""
+
+import re
+import tomllib
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from trials.formats import folders
+from trials.formats.tasks.spec import BrokenTask
+
+Shape = TypeVar("Shape")
+
+MAX_CHARS = 1 << 20
+MAX_VALUES = 100_000  # counted with every alias written out
+MAX_DEPTH = 50
+MAX_DIGITS = 500
+
+# tomllib's time and memory grow with the square of a key's parts, so such a key has to be found before it is parsed.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:{_KEY_PART}){{{MAX_DEPTH}}}")
+_SMALLEST_TOO_LONG = 10**MAX_DIGITS
+_NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_TOO_DEEP = f"nests too deeply: the limit is {MAX_DEPTH} levels"
+_TOO_LONG = f"has a number of more than {MAX_DIGITS} digits; put it in quotes"
+_TOO_MANY = f"holds more than {MAX_VALUES:,} values"
+
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Pause = Annotated[float, Field(ge=0, le=86400)]
+
+
+class Section(BaseModel):
+    # Real files carry many keys that we have no use for, and write `user = 1000` and `PORT = 80` as numbers.
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+def read_toml(root: Path, file: str) -> dict[str, Any]:
+    text = _read(root, file)
+    if text.count(".") > MAX_VALUES:  # each dot in a key makes a table
+        raise BrokenTask(file, _TOO_MANY)
+    if _DEEP_KEY.search(text):
+        raise BrokenTask(file, _TOO_DEEP)
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise BrokenTask(file, f"is not valid TOML: {error}{_unseen_cause(text)}") from error
+    except ValueError as error:  # Python's own limit on digits
+        raise BrokenTask(file, _TOO_LONG) from error
+    except RecursionError as error:
+        raise BrokenTask(file, _TOO_DEEP) from error
+    _check_limits(document, file)
+    return document
+
+
+def read_yaml(root: Path, file: str) -> Any:
+    text = _read(root, file)
+    try:
+        loader = _Loader(text)
+        if (node := loader.get_single_node()) is None:
+            raise BrokenTask(file, "is empty")
+        _check_limits(node, file)
+        return loader.construct_document(node)
+    # PyYAML lets the last three through for a value that does not fit its tag, such as `!!bool maybe`.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
+        cause = " ".join(line.strip() for line in str(error).replace('in "<unicode string>", ', "at ").splitlines())
+        raise BrokenTask(file, f"is not valid YAML: {cause[:400]}{_unseen_cause(text)}") from error
+    except RecursionError as error:
+        raise BrokenTask(file, _TOO_DEEP) from error
+
+
+def _read(root: Path, file: str) -> str:
+    text = folders.read_text(root, file)
+    if len(text) > MAX_CHARS:
+        raise BrokenTask(file, f"is larger than {MAX_CHARS >> 20} MB")
+    return text
+
+
+def _check_limits(document: dict[str, Any] | yaml.Node, file: str) -> None:
+    """YAML is checked as nodes, before its aliases are written out and its numbers are worked out."""
+    waiting: list[tuple[Any, int]] = [(document, 0)]
+    count = 0
+    while waiting:
+        value, depth = waiting.pop()
+        if depth > MAX_DEPTH:
+            raise BrokenTask(file, _TOO_DEEP)
+        if _is_too_long(value):
+            raise BrokenTask(file, _TOO_LONG)
+        parts = _parts(value)
+        if (count := count + len(parts)) > MAX_VALUES:
+            raise BrokenTask(file, _TOO_MANY)
+        waiting += ((part, depth + 1) for part in parts)
+
+
+def _is_too_long(value: Any) -> bool:
+    if isinstance(value, yaml.ScalarNode):
+        return value.tag in _NUMBER_TAGS and len(value.value) > MAX_DIGITS
+    return isinstance(value, int) and abs(value) >= _SMALLEST_TOO_LONG
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, yaml.MappingNode):
+        return list(chain.from_iterable(value.value))
+    if isinstance(value, yaml.SequenceNode):
+        return list(value.value)
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
+def checked(shape: type[Shape], data: Any, file: str) -> Shape:
+    try:
+        return TypeAdapter(shape).validate_python(data)
+    except ValidationError as error:
+        raise BrokenTask(file, "; ".join(map(_wording, error.errors()[:3]))) from error
+
+
+def lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def labels(fields: dict[str, Any]) -> dict[str, Any]:
+    """A task's category, difficulty, suite and tags."""
+    fields = {str(key).lower(): value for key, value in fields.items()}
+    tags = fields.get("tags")
+    items = tags if isinstance(tags, list) else re.split("[,;]", _label(tags))
+    single = {name: _label(fields.get(name)) for name in ("category", "difficulty", "suite")}
+    return {**single, "tags": list(dict.fromkeys(filter(None, map(_label, items))))}
+
+
+def _label(value: Any) -> str:
+    return "" if value is None else str(value).strip().replace("\0", "")[:200]
+
+
+def _unseen_cause(text: str) -> str:
+    before, found, _ = text.partition("\N{NO-BREAK SPACE}")
+    return f". Line {len(f'{before}.'.splitlines())} has a no-break space; type a plain one" if found else ""
+
+
+def _wording(fault: ErrorDetails) -> str:
+    cause = "must hold keys with values" if fault["type"] in ("model_type", "dict_type") else fault["msg"]
+    return ": ".join(filter(None, [".".join(map(str, fault["loc"])), cause.removeprefix("Value error, ")]))
+
+
+class _Loader(yaml.SafeLoader):
+    """Also reads past Compose's own tags."""
+
+
+def _untagged(loader: _Loader, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node, deep=True)
+    return loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
+
+
+_Loader.add_constructor("!override", _untagged)
+_Loader.add_constructor("!reset", lambda loader, node: None)

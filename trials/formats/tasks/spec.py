@@ -1,0 +1,200 @@
+"""What a task asks for, whichever format it was written in. Paths of the task's own files are relative to its root."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+from trials.core import variables
+
+MAIN_SERVICE = "main"
+HANDOVER_MANIFEST = "handover.json"  # among an attempt's files: where each kept artifact goes
+
+
+class BrokenTask(Exception):
+    def __init__(self, file: str, cause: str) -> None:
+        super().__init__(f"{file}: {cause}")
+        self.file = file
+        self.cause = cause
+
+
+def trust_refusal(needs: list[str]) -> str:
+    return (
+        f"It asks for {', '.join(needs)}, which would give it power over the worker's machine. "
+        "It runs only if its dataset is marked as trusted."
+    )
+
+
+class _Spec(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Network(_Spec):
+    mode: Literal["public", "no-network", "allowlist"] = "public"
+    allowed_hosts: list[str] = []
+
+    def __str__(self) -> str:
+        return f"allowlist ({', '.join(self.allowed_hosts)})" if self.mode == "allowlist" else self.mode
+
+    def allowing(self, hosts: list[str]) -> "Network":
+        if self.mode == "public" or not hosts:
+            return self
+        return Network(mode="allowlist", allowed_hosts=list(dict.fromkeys([*self.allowed_hosts, *hosts])))
+
+
+class HealthCheck(_Spec):
+    command: str
+    interval_sec: float
+    timeout_sec: float
+    start_period_sec: float
+    start_interval_sec: float
+    retries: int
+
+
+class ComposeSpec(_Spec):
+    file: str
+    service: str = MAIN_SERVICE  # where the agent works
+    reads: list[str] = []  # each `${NAME}` that only a worker can give
+
+
+class EnvironmentSpec(_Spec):
+    image: str = ""  # a ready image; else the one built from `context`
+    context: str = ""
+    dockerfile: str = "Dockerfile"  # in the context
+    build_args: dict[str, str] = {}
+    build_target: str = ""
+    platform: str = ""  # such as linux/arm64; empty: the engine's own
+    context_digest: str = ""
+    variant: str = ""  # tells apart the images of one Compose file
+    copy_context: bool = False  # into the working directory of a ready image
+    compose: ComposeSpec | None = None
+    build_timeout_sec: float = 600
+    cpus: float | None = None
+    memory_mb: int | None = None
+    storage_mb: int | None = None
+    gpus: int = 0
+    workdir: str = ""
+    env: dict[str, str] = {}
+    network: Network = Network()
+    healthcheck: HealthCheck | None = None
+
+
+class AgentSpec(_Spec):
+    timeout_sec: float | None = None
+    user: str = ""
+    network: Network | None = None  # None: the environment's
+
+
+class Artifact(_Spec):
+    source: str  # in the container
+    destination: str = ""  # its name among the attempt's files
+    exclude: list[str] = []
+    service: str = MAIN_SERVICE
+
+
+class CollectHook(_Spec):
+    command: str
+    service: str = MAIN_SERVICE
+    timeout_sec: float = 60
+    user: str = ""
+
+
+class VerifierSpec(_Spec):
+    timeout_sec: float = 600
+    user: str = ""
+    env: dict[str, str] = {}
+    network: Network | None = None  # None: that of the environment that it runs in
+    tests: list[str] = ["tests"]  # folders for /tests, each over the one before; none if the image has the tests
+    tests_digest: str = ""
+    environment: EnvironmentSpec | None = None  # None: it shares the agent's container
+    collect: list[CollectHook] = []
+    artifacts: list[Artifact] = []
+    parser: str = ""  # Terminal-Bench 1 reads the verdict from the tests' output, where Harbor has reward files
+    in_agents_shell: bool = False
+
+
+class StepSpec(_Spec):
+    name: str
+    instruction: str
+    agent: AgentSpec
+    verifier: VerifierSpec
+    solution: str = ""
+    workdir: str = ""  # a folder to copy into the working directory
+    healthcheck: HealthCheck | None = None
+    min_reward: dict[str, float] = {}
+
+
+class McpServer(_Spec):
+    name: str
+    transport: Literal["stdio", "sse", "streamable-http"] = "sse"
+    url: str = ""
+    command: str = ""
+    args: list[str] = []
+    headers: dict[str, str] = {}
+
+
+class TaskSpec(_Spec):
+    format: str
+    name: str
+    instruction: str
+    category: str = ""
+    difficulty: str = ""
+    suite: str = ""
+    tags: list[str] = []
+    environment: EnvironmentSpec
+    agent: AgentSpec
+    verifier: VerifierSpec
+    steps: list[StepSpec] = []
+    reward_strategy: Literal["mean", "final"] = "mean"
+    has_solution: bool = False
+    solution: str = ""  # the file that the oracle runs
+    solution_env: dict[str, str] = {}
+    mcp_servers: list[McpServer] = []
+    skills_dir: str = ""  # a folder in the container
+    unsupported: list[str] = []  # what it needs that cannot be given: such a task is refused, never run without it
+    needs_trust: list[str] = []  # what it asks of the engine's machine
+
+    def at(self, step: StepSpec) -> "TaskSpec":
+        """One step, as a task of its own."""
+        own = {name: getattr(step, name) for name in ("instruction", "agent", "verifier", "solution")}
+        return self.model_copy(update={**own, "steps": []})
+
+    def within(self, environment: EnvironmentSpec) -> "TaskSpec":
+        return self.model_copy(update={"environment": environment})
+
+    @property
+    def agent_network(self) -> Network:
+        return self.agent.network or self.environment.network
+
+    @property
+    def verifier_network(self) -> Network:
+        return self.verifier.network or (self.verifier.environment or self.environment).network
+
+    @property
+    def verifiers(self) -> list[VerifierSpec]:
+        return [step.verifier for step in self.steps] or [self.verifier]
+
+    @property
+    def environments(self) -> list[EnvironmentSpec]:
+        return [self.environment, *(verifier.environment for verifier in self.verifiers if verifier.environment)]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def context_digests(self) -> list[str]:
+        """These name the images that are built for it."""
+        return [environment.context_digest for environment in self.environments]
+
+    @property
+    def restricts_network(self) -> bool:
+        """Whether its environment is ever to have less than the public network."""
+        agents = [step.agent for step in self.steps] or [self.agent]
+        phases = [agent.network for agent in agents] + [verifier.network for verifier in self.verifiers]
+        return any(network and network.mode != "public" for network in [self.environment.network, *phases])
+
+    @property
+    def variable_templates(self) -> list[str]:
+        tables = [place.env for place in self.environments] + [verifier.env for verifier in self.verifiers]
+        return [
+            *(value for table in tables for value in table.values() if variables.is_template(value)),
+            *(value for place in self.environments if place.compose for value in place.compose.reads),
+            *(value for server in self.mcp_servers for value in server.headers.values()),
+        ]

@@ -1,0 +1,70 @@
+"""What a planned job will cost, going by the tokens of earlier trials and today's price."""
+
+from dataclasses import dataclass
+
+from django.db.models import Avg, Count, Sum
+
+from trials.agents import catalog, endpoints
+from trials.core import prices
+from trials.core.outcomes import JUDGED
+from trials.core.records import Usage
+from trials.jobs.launch.planning import Plan, PlannedEntry
+from trials.models import Entry, Trial
+
+
+@dataclass(frozen=True)
+class EntryEstimate:
+    entry: PlannedEntry
+    usd: float | None  # None: unknown
+    earlier_trials: int = 0
+    is_rough: bool = False  # it rests on other tasks or other options
+
+
+@dataclass(frozen=True)
+class Estimate:
+    entries: list[EntryEstimate]
+
+    @property
+    def usd(self) -> float | None:
+        """Of the entries that are known. Free ones alone make no estimate for a job that also has others."""
+        known = sum(one.usd or 0 for one in self.entries)
+        return None if self.unknown and not known else known
+
+    @property
+    def unknown(self) -> int:
+        return sum(one.usd is None for one in self.entries)
+
+
+def estimate(plan: Plan) -> Estimate:
+    return Estimate([_of_entry(entry, plan.request.repeats) for entry in plan.entries])
+
+
+def _of_entry(planned: PlannedEntry, repeats: int) -> EntryEstimate:
+    if catalog.is_free(planned.agent):
+        return EntryEstimate(planned, 0)
+    alike = list(Entry.objects.filter(agent=planned.agent, model=planned.model))
+    same = [entry for entry in alike if entry.options == planned.options]
+    rates = endpoints.price_of(planned.model)
+    for entries in (same, alike):
+        if rows := _earlier_costs(entries, rates):
+            by_task = {name: mean for name, mean, _ in rows}
+            usual = sum(by_task.values()) / len(by_task)
+            usd = repeats * sum(by_task.get(task.name, usual) for task in planned.tasks)
+            is_rough = entries is alike or any(task.name not in by_task for task in planned.tasks)
+            return EntryEstimate(planned, usd, sum(count for *_, count in rows), is_rough)
+    return EntryEstimate(planned, None)
+
+
+def _earlier_costs(entries: list[Entry], rates: prices.Rates | None) -> list[tuple[str, float, int]]:
+    """Each task's name, mean cost and count of trials. Without a price or tokens, the cost is the one on record."""
+    # Judged ones only: a trial that an outage cut short says little of what one costs.
+    judged = Trial.objects.filter(entry__in=entries, outcome__in=JUDGED).order_by()
+    if rates:
+        sums = (Sum("input_tokens"), Sum("cached_tokens"), Sum("output_tokens"))
+        counted = judged.filter(input_tokens__isnull=False).values_list("task__name").annotate(Count("pk"), *sums)
+        if rows := list(counted):
+            return [
+                (name, prices.cost_at(rates, Usage(*(int(total or 0) for total in totals))) / count, count)
+                for name, count, *totals in rows
+            ]
+    return list(judged.filter(cost_usd__isnull=False).values_list("task__name").annotate(Avg("cost_usd"), Count("pk")))

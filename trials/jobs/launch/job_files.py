@@ -1,0 +1,121 @@
+"""Reads and writes a job as a YAML file."""
+
+import json
+import re
+from typing import IO, Any
+
+import yaml
+
+from trials.core.errors import InputError
+from trials.jobs.launch.job_specs import JobSpec
+
+MAX_BYTES = 256 << 10
+_MAX_VALUES = 100_000  # with every alias spelled out
+_LISTS = ("datasets", "entries", "include", "exclude", "labels")
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves values as the text that was typed. YAML would read the dataset `2.10` as 2.1, and `no` as false."""
+
+    yaml_implicit_resolvers = {
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        _check_tree(node)
+        return super().construct_document(node)
+
+
+def read(file: IO[bytes], name: str) -> JobSpec:
+    content = file.read(MAX_BYTES + 1)
+    try:
+        if len(content) > MAX_BYTES:
+            raise InputError(f"A job file may have {MAX_BYTES >> 10} KB.")
+        spec = JobSpec.checked(_tidied(_parsed(content)))
+        if nested := [name for entry in spec.entries for name, value in entry.options.items() if _is_nested(value)]:
+            raise InputError(f"Write the option {nested[0]} as JSON in quotes, so that its numbers stay numbers.")
+        return spec
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def write(spec: JobSpec) -> str:
+    job = spec.model_dump(exclude_defaults=True)
+    for options in (entry["options"] for entry in job.get("entries", []) if "options" in entry):
+        options |= {name: json.dumps(value) for name, value in options.items() if _is_nested(value) or value is None}
+    return yaml.safe_dump(job, sort_keys=False, allow_unicode=True, width=1000)
+
+
+def _is_nested(value: object) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _parsed(content: bytes) -> dict[Any, Any]:
+    try:
+        data = yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f"Line {error.problem_mark.line + 1}" if error.problem_mark else "It"
+        hint = " It has no-break spaces, which YAML takes for letters." if "\xa0".encode() in content else ""
+        raise InputError(f"{line} is not valid YAML: {error.problem}.{hint}") from None
+    except yaml.YAMLError:
+        raise InputError("It is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError("It is nested too deeply.") from None
+    if not isinstance(data, dict):
+        raise InputError("A job file has keys such as `datasets:` and `entries:`, and this has none.")
+    return data
+
+
+def _check_tree(root: yaml.Node) -> None:
+    waiting, count = [root], 0
+    while waiting:
+        node = waiting.pop()
+        line = node.start_mark.line + 1
+        if node.tag.rpartition(":")[2] not in ("str", "seq", "map", "null", "merge"):
+            raise InputError(f"Line {line} has a tag, which a job file does not take. Put a value with ! in quotes.")
+        if isinstance(node, yaml.ScalarNode) and _UNSTORABLE.search(node.value):
+            raise InputError(f"Line {line} has an escape that stands for no character of a text.")
+        if isinstance(node, yaml.ScalarNode) and not node.style and ":\xa0" in node.value:
+            raise InputError(f"Line {line} has a no-break space after a colon. Type a plain space there.")
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeats([key for key, _ in node.value])
+            children = [part for pair in node.value for part in pair]
+        else:
+            children = node.value if isinstance(node, yaml.SequenceNode) else []
+        if (count := count + len(children)) > _MAX_VALUES:
+            raise InputError(f"With its aliases spelled out, it has more than {_MAX_VALUES:,} values.")
+        waiting += children
+
+
+def _refuse_repeats(keys: list[yaml.Node]) -> None:
+    """YAML readers keep the last of two equal keys, and say nothing."""
+    seen = set()
+    for key in keys:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise InputError(f"Line {key.start_mark.line + 1} gives {key.value[:60]} a second time.")
+            seen.add(key.value)
+
+
+def _tidied(job: dict[Any, Any]) -> dict[str, Any]:
+    """As people type it: keys in any case, one item without its dash, an agent by name alone, empty values."""
+    job = _with_plain_keys(job)
+    job |= {key: [job[key]] for key in _LISTS if key in job and not isinstance(job[key], list)}
+    if isinstance(job.get("overrides"), dict):
+        job["overrides"] = _with_plain_keys(job["overrides"])
+    if isinstance(job.get("variables"), dict):
+        job["variables"] = {name: value or "" for name, value in job["variables"].items()}
+    entries = [{"agent": entry} if isinstance(entry, str) else entry for entry in job.get("entries", [])]
+    return job | {"entries": [_with_plain_keys(entry) if isinstance(entry, dict) else entry for entry in entries]}
+
+
+def _with_plain_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = {}
+    for key, value in mapping.items():
+        if (name := re.sub(r"[-\s]", "_", str(key).strip().lower())) in plain:
+            raise InputError(f"It gives {name[:60]} twice.")
+        plain[name] = value
+    return {name: value for name, value in plain.items() if value is not None}

@@ -1,0 +1,51 @@
+"""A job's lock: all that its scores depend on. Concurrency and keys are not in it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from trials.formats.tasks.discovery import scan
+from trials.formats.tasks.limits import limits_for
+from trials.formats.tasks.spec import TaskSpec
+from trials.jobs.launch.planning import Plan
+from trials.models import DatasetVersion, Job, Task
+from trials.storage import task_files
+
+
+def lock_of(plan: Plan) -> dict[str, Any]:
+    request = plan.request
+    datasets = {version.dataset_id: version.dataset.name for version in request.versions}
+    return {
+        "tasks": [locked_task(datasets[task.dataset_id], task, request.overrides) for task in plan.tasks],
+        "entries": [{"agent": entry.agent, "model": entry.model, "options": entry.options} for entry in plan.entries],
+        "repeats": request.repeats,
+        "overrides": dict(request.overrides),
+        "variables": dict(request.variables),
+    }
+
+
+def locked_task(dataset: str, task: Task, overrides: Mapping[str, float]) -> dict[str, Any]:
+    limits = limits_for(TaskSpec.model_validate(task.spec), overrides)
+    return {"dataset": dataset, "name": task.name, "digest": task.digest, **asdict(limits)}
+
+
+def differences(job: Job) -> list[str]:
+    """How the job's tasks, as they are today, differ from those it locked."""
+    found = []
+    for version in job.versions.select_related("dataset"):
+        today = _digests_today(version)
+        for task in job.lock.get("tasks", []):
+            if task["dataset"] == version.dataset.name and today.get(task["name"]) != task["digest"]:
+                change = "has changed" if task["name"] in today else "is gone or no longer loads"
+                found.append(f"The task {task['name']} {change}.")
+    return found
+
+
+def _digests_today(version: DatasetVersion) -> dict[str, str]:
+    folder = Path(version.source)
+    if folder.is_absolute() and folder.is_dir():
+        found = scan(folder, folder.name)
+        task_files.recognise(found, dict(version.tasks.values_list("name", "digest")))
+        return {name: task.digest for name, task in found.tasks.items()}
+    return dict(version.dataset.current_version.tasks.values_list("name", "digest"))

@@ -1,0 +1,523 @@
+"""Every change of state of a job, a trial or an attempt.
+
+Each runs under one lock, and an attempt can end only while it is still `running`. So a worker that was presumed
+dead, a doubled message and a cancel that races a verdict all find that there is nothing left to change.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from trials.agents import catalog
+from trials.core.errors import InputError
+from trials.core.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Phase, Reason
+from trials.core.records import Verdict
+from trials.events import activity, outbox
+from trials.formats.tasks.limits import limits_for
+from trials.formats.tasks.spec import TaskSpec
+from trials.jobs import circuit_breaker, mending, scheduling
+from trials.jobs.entries import pins
+from trials.jobs.launch import lockfile, planning
+from trials.jobs.waking import wake_workers
+from trials.models import (
+    Attempt,
+    Entry,
+    Installation,
+    Job,
+    Lane,
+    RegradedAttempt,
+    Task,
+    Trial,
+    VerifierResult,
+    Void,
+    Worker,
+)
+
+_USAGE = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
+_VERDICT = ("outcome", "reason", "phase", "suspect", "reward", "finished_at")
+_NO_VERDICT: dict[str, Any] = {"reason": "", "phase": "", "suspect": "", "reward": None, "finished_at": None}
+_FROM_THE_AGENT_ON = (Phase.AGENT, Phase.VERIFIER)
+_FRONT_OF_THE_QUEUE = -1
+_IDS_PER_QUERY = 5_000
+_IDS_NAMED = 10
+
+
+@contextmanager
+def locked() -> Iterator[None]:
+    with transaction.atomic():
+        # SQLite's transaction is the lock already; PostgreSQL needs a row to wait on.
+        if connection.vendor != "sqlite":
+            Installation.objects.select_for_update().get_or_create(pk=1)
+        yield
+
+
+# Attempts
+
+
+def claim(worker: Worker) -> Attempt | RegradedAttempt | None:
+    """Start the next piece of work that this worker can take: an attempt at a trial, or the regrade of an attempt."""
+    with locked():
+        choice = scheduling.choose(worker)
+        if isinstance(choice, RegradedAttempt):
+            choice.state, choice.worker, choice.tries = RegradedAttempt.State.RUNNING, worker, choice.tries + 1
+            choice.save(update_fields=["state", "worker", "tries"])
+            return choice
+        return _start_attempt(choice, worker) if choice else None
+
+
+def _start_attempt(choice: scheduling.Choice, worker: Worker) -> Attempt:
+    trial, lane, job, now = choice.trial, choice.lane, choice.lane.job, timezone.now()
+    if lane.held_since:
+        circuit_breaker.schedule_probe(lane, now)
+        lane.save(update_fields=["next_probe_at"])
+    trial.job, entry = job, trial.own_entry
+    trial.attempt_count += 1
+    Trial.objects.filter(pk=trial.pk).update(
+        outcome=Outcome.RUNNING,
+        attempt_count=trial.attempt_count,
+        started_at=trial.started_at or now,
+        revision=next_revision(job.pk, last_claim_at=now),
+    )
+    outbox.trial_event("trial.started", trial.pk)
+    return Attempt.objects.create(
+        trial=trial,
+        number=trial.attempt_count,
+        worker=worker,
+        outcome=Outcome.RUNNING,
+        started_at=now,
+        cost_usd=0 if catalog.is_free(entry.agent) else None,
+        config={
+            "agent": entry.agent,
+            "model": entry.model,
+            "options": entry.options,
+            "variables": job.variables,
+            **catalog.recorded(entry.agent, entry.model, entry.options),
+            "task_digest": trial.task.digest,
+            "limits": asdict(limits_for(TaskSpec.model_validate(trial.task.spec), job.overrides | entry.overrides)),
+        },
+    )
+
+
+def finish(attempt_id: int, verdict: Verdict, free_retry: bool = False, **columns: Any) -> bool:
+    """Record a verdict, and any further `columns` of the attempt. False if the attempt had ended already.
+
+    A free retry is for what is no fault at all, such as a worker that was asked to stop.
+    """
+    with locked():
+        attempt = Attempt.objects.select_related("trial__job").defer("trial__job__lock").get(pk=attempt_id)
+        if attempt.outcome != Outcome.RUNNING:
+            return False
+        trial, now = attempt.trial, timezone.now()
+        if attempt.cancel_requested and verdict.reason is Reason.WORKER_LOST:
+            verdict = Verdict(phase=verdict.phase, cancelled=True)
+        may_retry = not attempt.cancel_requested and (free_retry or trial.retries_used < trial.job.retries)
+        retried = may_retry and verdict.outcome is Outcome.ERROR and RULES[verdict.reason].retried
+        columns["interrupted"] = retried and verdict.reason is Reason.WORKER_LOST
+        _write_verdict(attempt, verdict, now, columns)
+
+        trial.agent_started |= _agent_started(attempt)
+        _follow(trial, (verdict.cancelled and _errors_of(trial).first()) or attempt)
+        if retried:
+            _assign(trial, {**_NO_VERDICT, "outcome": Outcome.PENDING})
+            if not free_retry:
+                trial.not_before = now + circuit_breaker.backoff(trial.retries_used)
+                trial.retries_used += 1
+        _save_with_usage(trial, attempt)
+        if trial.outcome == Outcome.PENDING:
+            outbox.trial_event("trial.retrying", trial.pk, fault={"reason": attempt.reason, "phase": attempt.phase})
+        else:
+            outbox.trial_event("trial.finished", trial.pk)
+
+        circuit_breaker.note_verdict(Lane.objects.filter(job=trial.job_id, entry=trial.entry_id), verdict, now)
+        _settle(trial.job_id)
+        return True
+
+
+def finish_cancelled(attempt_id: int, **columns: Any) -> bool:
+    return finish(attempt_id, Verdict(cancelled=True), **columns)
+
+
+def lose(attempt: Attempt, evidence: str, free_retry: bool = False) -> bool:
+    """End an attempt that no worker is running any more."""
+    phase = Phase(attempt.phases[-1]["phase"]) if attempt.phases else Phase.ENVIRONMENT
+    return finish(attempt.pk, Verdict(Reason.WORKER_LOST, phase, evidence), free_retry)
+
+
+def _write_verdict(attempt: Attempt, verdict: Verdict, now: datetime, columns: dict[str, Any]) -> None:
+    _assign(attempt, columns)
+    attempt.outcome, attempt.reason, attempt.phase = verdict.outcome, verdict.reason, verdict.phase or ""
+    if verdict.cancelled and not attempt.phase and attempt.phases:
+        attempt.phase = attempt.phases[-1]["phase"]
+    attempt.reward, attempt.evidence, attempt.finished_at = verdict.reward, verdict.evidence, now
+    attempt.suspect = verdict.suspect if verdict.outcome is Outcome.FAILED else ""
+    for phase in attempt.phases:
+        phase["finished_at"] = phase["finished_at"] or now.isoformat()
+    attempt.save(update_fields={*columns, *_VERDICT, "evidence", "phases"})
+    VerifierResult.objects.bulk_create(VerifierResult(attempt=attempt, **asdict(grade)) for grade in verdict.grades)
+
+
+def _agent_started(attempt: Attempt) -> bool:
+    phases = {attempt.phase, *(phase["phase"] for phase in attempt.phases)}
+    return attempt.outcome in JUDGED or not phases.isdisjoint(_FROM_THE_AGENT_ON)
+
+
+def _errors_of(trial: Trial | OuterRef) -> QuerySet[Attempt]:
+    """The latest first. A cancelled trial goes back to that one, or a cancel could take an error out of the score."""
+    return Attempt.objects.filter(trial=trial, outcome=Outcome.ERROR, interrupted=False).order_by("-number")
+
+
+def _follow(trial: Trial, attempt: Attempt) -> None:
+    _assign(trial, {column: getattr(attempt, column) for column in _VERDICT})
+    if attempt.started_at and attempt.finished_at:
+        trial.seconds = (attempt.finished_at - attempt.started_at).total_seconds()
+
+
+def _save_with_usage(trial: Trial, attempt: Attempt) -> None:
+    cost_before = trial.cost_usd or 0
+    if attempt.number == 1:
+        _assign(trial, {column: getattr(attempt, column) for column in _USAGE})
+    else:
+        _assign(trial, trial.attempts.aggregate(**{column: Sum(column) for column in _USAGE}))
+    job_cost = {} if trial.cost_usd is None else {"cost_usd": (trial.job.cost_usd or 0) + trial.cost_usd - cost_before}
+    trial.revision = next_revision(trial.job_id, **job_cost)
+    trial.save(update_fields=[*_VERDICT, *_USAGE, "agent_started", "seconds", "revision", "not_before", "retries_used"])
+
+
+def _assign(row: Trial | Attempt, columns: dict[str, Any]) -> None:
+    for column, value in columns.items():
+        setattr(row, column, value)
+
+
+# Trials
+
+
+@dataclass
+class Requeued:
+    count: int = 0
+    job_ids: set[int] = field(default_factory=set)
+    skipped: Counter[str] = field(default_factory=Counter)  # why: how many
+    notes: list[str] = field(default_factory=list)  # on tasks that have changed since the job's launch
+
+
+def rerun(trials: QuerySet[Trial], reserved: bool = False) -> Requeued:
+    """Queue the errors among these trials again, ahead of all else. Running a judged one again would raise a score."""
+    result = Requeued()
+    with locked():
+        if judged := trials.filter(outcome__in=JUDGED).count():
+            result.skipped["Judged trials cannot be re-run."] = judged
+        errors = trials.filter(outcome=Outcome.ERROR).order_by()
+        # Read before any trial moves to a mended task, because the selection may name the old one.
+        rows = list(errors.values_list("pk", "job", "entry", Coalesce("merged_from", "entry"), "task").distinct())
+        moved = _take_mended_tasks(errors, result.notes)
+        groups: dict[tuple[int, int, int], dict[int, list[int]]] = {}
+        for trial_id, job_id, entry_id, own_entry_id, task_id in rows:
+            by_task = groups.setdefault((job_id, entry_id, own_entry_id), {})
+            by_task.setdefault(moved.get((job_id, task_id), task_id), []).append(trial_id)
+        for (job_id, entry_id, own_entry_id), by_task in groups.items():
+            lane = Lane.objects.get(job=job_id, entry=entry_id)
+            _rerun_lane(lane, Entry.objects.get(pk=own_entry_id), by_task, result)
+        for job_id in result.job_ids:
+            _run_on(job_id, reserved)
+            outbox.job_event("job.resumed", job_id)
+            _settle(job_id)
+    wake_workers()
+    return result
+
+
+def _take_mended_tasks(errors: QuerySet[Trial], notes: list[str]) -> dict[tuple[int, int], int]:
+    """Move the jobs to the newer content of the tasks that caused these errors. Returns (job, old task): new task."""
+    moved = {}
+    mendable = errors.filter(reason__in=mending.MENDABLE, job__imported_as="")
+    for job_id, task_id in list(mendable.values_list("job", "task").distinct()):
+        old = Task.objects.get(pk=task_id)
+        if not (new := mending.newer_content(old)):
+            continue
+        job, version = Job.objects.get(pk=job_id), new.dataset.current_version
+        if obstacle := mending.obstacle(job, old, new):
+            notes.append(f"{old} has changed in {version}, but runs with its old files. {obstacle}")
+            continue
+        job.trials.filter(task=old).update(task=new, revision=next_revision(job_id))
+        mending.follow_in_job(job, old, new)
+        for trial in {trial.entry_id: trial for trial in job.trials.filter(task=new)}.values():
+            _add_needs(job.lanes.get(entry=trial.entry_id), trial.own_entry, [new])
+        activity.record("changed", job, f"it runs {old} as it is in {version}")
+        notes.append(f"{old} runs with its changed files, from {version}.")
+        moved[job_id, task_id] = new.pk
+    return moved
+
+
+def _add_needs(lane: Lane, entry: Entry, tasks: list[Task]) -> None:
+    needs = planning.entry_needs(entry.agent, entry.model, entry.options, tasks, lane.job.variables)
+    lane.needs += [need for need in needs if need not in lane.needs]
+    lane.save(update_fields=["needs"])
+
+
+def _rerun_lane(lane: Lane, entry: Entry, by_task: dict[int, list[int]], result: Requeued) -> None:
+    """`entry` is what these trials run, which is not the lane's if it was merged into that one."""
+    ready = []
+    obstacle = catalog.refusal(entry.agent, entry.model, entry.options) or pins.obstacle(lane, entry)
+    for task in Task.objects.in_bulk(by_task).values():
+        if why := planning.refusal(task) or obstacle:
+            result.skipped[why] += len(by_task[task.pk])
+        else:
+            ready.append(task)
+    if not ready:
+        return
+    ids = [trial_id for task in ready for trial_id in by_task[task.pk]]
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        batch = Trial.objects.filter(pk__in=ids[start : start + _IDS_PER_QUERY])
+        _queue(batch, lane.job_id, position=_FRONT_OF_THE_QUEUE)
+    if lane.job.imported_as:
+        _add_needs(lane, entry, ready)
+    _reopen(Lane.objects.filter(pk=lane.pk))
+    activity.record("re-ran", lane.job, f"{len(ids):,} of the trials of {entry}: {_some(ids)}")
+    result.count += len(ids)
+    result.job_ids.add(lane.job_id)
+
+
+def _some(ids: list[int]) -> str:
+    named = ", ".join(map(str, sorted(ids)[:_IDS_NAMED]))
+    return f"{named}, …" if len(ids) > _IDS_NAMED else named
+
+
+def void(trial: Trial, why: str, by: str) -> None:
+    """Set a verdict aside, so that the trial can be re-run."""
+    if not why.strip():
+        raise InputError("Say why this verdict should not count.")
+    with locked():
+        trial.refresh_from_db()
+        if trial.outcome not in JUDGED:
+            raise InputError(f"Only a passed or failed trial can be voided; this one is {trial.outcome}.")
+        attempt = trial.attempts.latest("number")
+        record = Void.objects.create(
+            attempt=attempt, why=why.strip(), by=by, former_outcome=attempt.outcome, former_reason=attempt.reason
+        )
+        activity.record("voided", trial, f"It had {attempt.outcome}. {record.why}")
+        attempt.outcome, attempt.reason, attempt.phase = Outcome.ERROR, Reason.VOIDED, attempt.phase or Phase.VERIFIER
+        attempt.evidence = "\n".join(filter(None, [str(record), attempt.suspect, attempt.evidence]))
+        attempt.suspect = ""
+        attempt.save()
+        _follow(trial, attempt)
+        trial.revision = next_revision(trial.job_id)
+        trial.save()
+        outbox.trial_event("trial.voided", trial.pk)
+
+
+def cancel_trial(trial: Trial) -> None:
+    with locked():
+        if Trial.objects.filter(pk=trial.pk, outcome__in=UNFINISHED).exists():
+            activity.record("cancelled", trial)
+        _cancel(Trial.objects.filter(pk=trial.pk), trial.job_id)
+
+
+def _cancel(trials: QuerySet[Trial], job_id: int) -> None:
+    pending, revision = trials.filter(outcome=Outcome.PENDING), next_revision(job_id)
+    errors = _errors_of(OuterRef("pk"))
+    pending.filter(Exists(errors)).update(
+        revision=revision, **{column: Subquery(errors.values(column)[:1]) for column in _VERDICT}
+    )
+    pending.update(outcome=Outcome.CANCELLED, finished_at=timezone.now(), revision=revision)
+    running = Attempt.objects.filter(outcome=Outcome.RUNNING, trial__in=trials.filter(outcome=Outcome.RUNNING))
+    running.update(cancel_requested=True)
+    for attempt in running.exclude(worker__in=Worker.objects.live()):
+        finish_cancelled(attempt.pk)
+    _settle(job_id)
+
+
+def _queue(trials: QuerySet[Trial], job_id: int, **columns: Any) -> int:
+    return trials.update(
+        outcome=Outcome.PENDING,
+        retries_used=0,
+        not_before=None,
+        queued_at=timezone.now(),
+        revision=next_revision(job_id),
+        **_NO_VERDICT,
+        **columns,
+    )
+
+
+# Jobs
+
+
+class LockChanged(InputError):
+    def __init__(self, job: Job, differences: list[str]) -> None:
+        super().__init__(f"{job} was launched with other tasks. {' '.join(differences[:20])}")
+        self.differences = differences
+
+
+def cancel_job(job: Job) -> None:
+    with locked():
+        if Job.objects.filter(pk=job.pk, finished_at=None).update(cancelled_at=timezone.now(), paused_because=""):
+            _cancel(job.trials.all(), job.pk)
+            activity.record("cancelled", job)
+
+
+def pause(job: Job, because: str) -> None:
+    """Start no more trials. Those that run go on to their verdict."""
+    with locked():
+        unpaused = Job.objects.filter(pk=job.pk, finished_at=None, cancelled_at=None, paused_because="")
+        if unpaused.update(paused_because=because):
+            activity.record("paused", job, because)
+            outbox.job_event("job.paused", job.pk)
+
+
+def set_limits(
+    job: Job, concurrency: int | None = None, max_cost_usd: float | None = None, no_cost_cap: bool = False
+) -> None:
+    """Change how many trials run at once, and the cost cap. What is not given stays, and nothing is queued."""
+    with locked():
+        _write_limits(job, concurrency, max_cost_usd, no_cost_cap)
+        activity.record("changed", job, _limits_in_words(job))
+        outbox.job_event("job.resumed", job.pk)
+        _settle(job.pk)
+    wake_workers()
+
+
+@dataclass(frozen=True)
+class Resumed:
+    cancelled: int  # trials that were queued again
+    refused: int  # likewise, after the model service had refused the key or the account
+    left_cancelled: int
+
+    @property
+    def lines(self) -> list[str]:
+        counts = {
+            "Cancelled trials that run again": self.cancelled,
+            "Refused trials that run again": self.refused,
+            "Trials that stay cancelled": self.left_cancelled,
+        }
+        return [f"{words}: {count:,}." for words, count in counts.items() if count]
+
+
+def resumes_cancelled(job: Job) -> bool:
+    """Whether a resume takes up the cancelled trials unless it is told. Ending a pause must not undo a cancel."""
+    return bool(job.cancelled_at or job.finished_at)
+
+
+def resumable(job: Job) -> tuple[QuerySet[Trial], QuerySet[Trial]]:
+    """The cancelled trials that a resume can queue again, and the refused ones that paused their entry."""
+    cancelled = job.trials.filter(outcome=Outcome.CANCELLED)
+    paused = job.lanes.exclude(paused_because="").values("entry")
+    refused = job.trials.filter(outcome=Outcome.ERROR, reason=Reason.PROVIDER_REFUSED, entry__in=paused)
+    if job.imported_as:  # of its trials, only those that were re-run here are sure to be able to run
+        return cancelled.none(), refused.exclude(queued_at=None)
+    return cancelled, refused
+
+
+def resume(
+    job: Job,
+    concurrency: int | None = None,
+    max_cost_usd: float | None = None,
+    as_locked: bool = False,
+    reserved: bool = False,
+    no_cost_cap: bool = False,
+    cancelled: bool | None = None,
+) -> Resumed:
+    """Go on with all that waits, and with the cancelled trials if `cancelled`. Other errors than refusals stay."""
+    if job.imported_as and job.finished_at:
+        raise InputError(f"{job} was imported, so it cannot be resumed. Its errors may be re-run.")
+    if not as_locked and (differences := lockfile.differences(job)):
+        raise LockChanged(job, differences)
+    if why := pins.first_obstacle(job):
+        raise InputError(why)
+    with locked():
+        _write_limits(job, concurrency, max_cost_usd, no_cost_cap)
+        stopped, refused = resumable(job)
+        wanted = resumes_cancelled(job) if cancelled is None else cancelled
+        result = Resumed(
+            cancelled=_queue(stopped, job.pk) if wanted else 0,
+            refused=_queue(refused, job.pk, position=_FRONT_OF_THE_QUEUE),
+            left_cancelled=stopped.count(),
+        )
+        if _at_cost_cap(job) and job.trials.filter(outcome=Outcome.PENDING).exists():
+            raise InputError(f"{job} has spent ${job.cost_usd:.2f} of its ${job.max_cost_usd:.2f} cap. Raise the cap.")
+        row = Job.objects.filter(pk=job.pk)
+        row.update(paused_because="")
+        if wanted:
+            row.update(cancelled_at=None, ends_cancelled=False)
+        if job.trials.filter(outcome__in=UNFINISHED).exists():
+            _run_on(job.pk, reserved)
+        _reopen(job.lanes.all())
+        activity.record("resumed", job, " ".join([f"{_limits_in_words(job)}.", *result.lines]))
+        outbox.job_event("job.resumed", job.pk)
+        job.refresh_from_db()
+    wake_workers()
+    return result
+
+
+def _write_limits(job: Job, concurrency: int | None, max_cost_usd: float | None, no_cost_cap: bool) -> None:
+    if concurrency is not None:
+        planning.check_count("Concurrency", concurrency, 1, planning.MAX_CONCURRENCY)
+    planning.check_cost_cap(max_cost_usd)
+    if no_cost_cap and max_cost_usd is not None:
+        raise InputError("Give a new cost cap, or remove the cap, but not both.")
+    job.refresh_from_db()
+    if max_cost_usd not in (None, job.max_cost_usd):
+        planning.check_priced(entry.model for lane in job.lanes.all() for entry in pins.own_entries(lane))
+    job.concurrency = concurrency or job.concurrency
+    job.max_cost_usd = None if no_cost_cap else max_cost_usd or job.max_cost_usd
+    job.save(update_fields=["concurrency", "max_cost_usd"])
+
+
+def _limits_in_words(job: Job) -> str:
+    cap = f"cost cap ${job.max_cost_usd:.2f}" if job.max_cost_usd else "no cost cap"
+    return f"{job.concurrency} at once, {cap}"
+
+
+def _run_on(job_id: int, reserved: bool) -> None:
+    """For a job that has trials to run again. If it was cancelled, it can be paused or cancelled anew meanwhile."""
+    job = Job.objects.filter(pk=job_id)
+    job.exclude(cancelled_at=None).update(cancelled_at=None, ends_cancelled=True)
+    job.update(finished_at=None, **({"reserved": True} if reserved else {}))
+
+
+def next_revision(job_id: int, **columns: Any) -> int:
+    job = Job.objects.filter(pk=job_id)
+    job.update(revision=F("revision") + 1, **columns)
+    return job.values_list("revision", flat=True).get()
+
+
+def _reopen(lanes: QuerySet[Lane]) -> None:
+    lanes.update(paused_because="", evidence="", failures=0, held_since=None, next_probe_at=None)
+    pins.release(lanes.select_related("job", "entry"))
+
+
+def _settle(job_id: int) -> None:
+    job = Job.objects.defer("lock").get(pk=job_id)
+    if not job.trials.filter(outcome__in=UNFINISHED).exists():
+        row, now = Job.objects.filter(pk=job_id, finished_at=None), timezone.now()
+        if job.ends_cancelled and job.trials.filter(outcome=Outcome.CANCELLED).exists():
+            row.update(cancelled_at=now)
+        if row.update(finished_at=now, paused_because="", ends_cancelled=False):
+            outbox.job_event("job.finished", job_id)
+    elif _at_cost_cap(job):
+        with activity.acting(None):  # no person's doing
+            pause(job, f"It has spent ${job.cost_usd:.2f}, which reaches its cost cap of ${job.max_cost_usd:.2f}.")
+
+
+def _at_cost_cap(job: Job) -> bool:
+    # Rounded, because ten times 0.1 is a little under 1.
+    return job.max_cost_usd is not None and round(job.cost_usd or 0, 9) >= job.max_cost_usd
+
+
+# Workers
+
+
+def retire(worker: Worker, unless_seen_after: datetime | None = None) -> None:
+    """Mark a worker as gone. Any attempt that it still has is then the reaper's to end."""
+    row = Worker.objects.filter(pk=worker.pk)
+    if unless_seen_after:
+        row = row.filter(seen_at__lte=unless_seen_after)
+    with locked():
+        if row.update(stopped_at=timezone.now()) and worker.only_job_id:
+            Job.objects.filter(pk=worker.only_job_id).exclude(own_workers__in=Worker.objects.live()).update(
+                reserved=False
+            )

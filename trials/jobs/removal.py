@@ -1,0 +1,54 @@
+"""Deletes jobs and attempts with all that they stored, a few at a time, so that running trials never wait long."""
+
+from contextlib import suppress
+
+from django.core.files.storage import default_storage
+from django.db import connection, transaction
+from django.db.models import F
+
+from trials.core.errors import InputError
+from trials.core.outcomes import UNFINISHED
+from trials.events import activity
+from trials.jobs import lifecycle
+from trials.jobs.entries import regrouping
+from trials.models import Attempt, Dataset, Job, Task, Trial
+from trials.storage import artifacts, logs
+
+_BATCH = 200
+
+
+def delete_job(job: Job) -> None:
+    """The job goes at once. Its attempts are held, as an import's are, and then removed."""
+    with lifecycle.locked():
+        if job.trials.filter(outcome__in=UNFINISHED).exists():
+            raise InputError(f"{job} has not finished. Cancel it first.")
+        if job.regrades.filter(finished_at=None).exists():
+            raise InputError(f"{job} is being regraded. Wait for the regrade, or cancel it first.")
+        datasets = list(job.versions.values_list("dataset", flat=True))
+        entries = regrouping.entry_ids_of(job)
+        Attempt.objects.filter(trial__in=job.trials.all()).update(trial_id=-F("trial_id"))
+        with connection.cursor() as cursor:  # the ORM would load every trial, to look for attempts that are gone
+            cursor.execute(f"DELETE FROM {Trial._meta.db_table} WHERE job_id = %s", [job.pk])
+        Job.objects.filter(pk=job.pk).delete()
+        forget_unused(datasets, entries)
+        activity.record("deleted", f"job {job}")
+
+
+def forget_unused(datasets: list[int], entries: list[int]) -> None:
+    """Remove what only results had brought, so that a mistaken import leaves no trace."""
+    Task.objects.filter(dataset__in=datasets, digest="", trials=None).delete()
+    Dataset.objects.filter(pk__in=datasets, tasks=None).delete()
+    regrouping.forget_unused(entries)
+
+
+def remove_held(holder: int | None = None) -> None:
+    """Delete the attempts that are held under this negative trial id, or under any."""
+    held = Attempt.objects.filter(trial_id=holder) if holder else Attempt.objects.filter(trial_id__lt=0)
+    while batch := list(held.only("pk")[:_BATCH]):
+        # Files first: were this cut off, the rows would still say what is left to do.
+        for attempt in batch:
+            for name in (logs.storage_name(attempt), artifacts.storage_name(attempt), attempt.storage_folder):
+                with suppress(OSError):
+                    default_storage.delete(name)
+        with transaction.atomic():
+            Attempt.objects.filter(pk__in=[attempt.pk for attempt in batch]).only("pk").delete()

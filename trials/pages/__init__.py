@@ -1,1 +1,0 @@
-"""What pages show: tables, forms, filters and the figures behind them."""

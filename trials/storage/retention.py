@@ -1,0 +1,31 @@
+"""Removes old logs and kept files. Verdicts, their evidence, test results and trajectories stay."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.core.files.storage import default_storage
+from django.utils import timezone
+
+from trials.models import Attempt
+from trials.storage import artifacts, logs
+
+_BATCH = 500
+
+
+def expire_logs() -> int:
+    """Of one batch of attempts. Imported ones are left: they may be old on the day that they arrive."""
+    if not (days := settings.KEEP_LOGS_DAYS):
+        return 0
+    why = f"removed after {days:g} days, as EVALSITE_KEEP_LOGS_DAYS asks"
+    old = Attempt.objects.filter(
+        expired=False, import_key="", log_size__isnull=False, finished_at__lt=timezone.now() - timedelta(days=days)
+    )
+    batch = list(old.only("files", "log_size", "log_blocks").order_by()[:_BATCH])
+    for attempt in batch:
+        # The notice is stored as the log, so every page and download tells the same.
+        logs.store(attempt, [f"This log was {why}.\n".encode()])
+        default_storage.delete(artifacts.storage_name(attempt))
+        attempt.files = [file | {"skipped": file["skipped"] or why} for file in attempt.files]
+        attempt.expired = True
+        attempt.save(update_fields=["files", "log_size", "log_blocks", "expired"])
+    return len(batch)

@@ -1,0 +1,117 @@
+from django.contrib import messages
+from django.db.models import Sum
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.response import TemplateResponse
+from django.utils import timezone
+
+from trials.core.outcomes import Outcome
+from trials.jobs import lifecycle
+from trials.jobs.status import waiting
+from trials.jobs.status.progress import progress_of
+from trials.models import Job
+from trials.web.common.actions import action
+from trials.web.common.base_tables import csv_export, paged
+from trials.web.common.forms import LimitsForm, ResumeForm
+from trials.web.common.live import every, jobs_stamp, live
+from trials.web.jobs import grid
+from trials.web.jobs.tables import JobTable
+from trials.web.trial import neighbours
+
+
+def _job(pk: int) -> Job:
+    return get_object_or_404(Job.objects.defer("lock"), pk=pk)
+
+
+def _search(request: HttpRequest) -> str:
+    return request.GET.get("q", "").replace("\0", "").strip()[:300]
+
+
+@live(jobs_stamp)
+def jobs(request: HttpRequest) -> HttpResponseBase:
+    table = JobTable(Job.objects.filter(name__icontains=_search(request)))
+    return csv_export(request, table) or TemplateResponse(
+        request, "trials/jobs.html", {"table": paged(request, table), "has_jobs": Job.objects.exists()}
+    )
+
+
+def _job_stamp(pk: int) -> str:
+    job = _job(pk)
+    return f"{job.revision}-{job.state}-{job.hidden}-{every(60 if job.finished_at else 2)}"
+
+
+@live(_job_stamp)
+def job(request: HttpRequest, pk: int) -> HttpResponse:
+    job = _job(pk)
+    progress = progress_of([job])[pk]
+    waits = waiting.waits(job)
+    view = request.GET.get("show", "") if request.GET.get("show") in grid.VIEWS else ""
+    context = {
+        "job": job,
+        "versions": job.versions.select_related("dataset"),
+        "progress": progress,
+        "seconds": None if job.undated else ((job.finished_at or timezone.now()) - job.created_at).total_seconds(),
+        "tokens": job.trials.aggregate(input=Sum("input_tokens"), output=Sum("output_tokens")),
+        "waits": waits,
+        "all_waiting": progress.stands_still(waits),
+        "unjudged_cancels": job.trials.filter(outcome=Outcome.CANCELLED, agent_started=True).count(),
+        **_controls(job, waits),
+        "trials": job.trials.all(),
+        "query": f"job={pk}",
+        "views": grid.VIEWS,
+        "view": view,
+        "grid": grid.grid(job, progress.total, view, _search(request), request.GET.get("page")),
+    }
+    return TemplateResponse(request, "trials/job.html", context)
+
+
+def _controls(job: Job, waits: list[waiting.Wait]) -> dict[str, object]:
+    cancelled, refused = (trials.count() for trials in lifecycle.resumable(job))
+    is_paused = job.state == "paused" or any(wait.kind == "paused" for wait in waits)
+    limits = {"concurrency": job.concurrency, "max_cost_usd": job.max_cost_usd}
+    return {
+        "can_resume": is_paused or bool(cancelled),
+        "is_paused": is_paused,
+        "cancelled_count": cancelled,
+        "refused_count": refused,
+        "resumes_cancelled": lifecycle.resumes_cancelled(job) or not is_paused,
+        "limits_form": LimitsForm(initial=limits),
+        "resume_form": ResumeForm(initial=limits, auto_id="resume-%s"),
+    }
+
+
+def first_failure(request: HttpRequest, pk: int) -> HttpResponse:
+    job = _job(pk)
+    found = neighbours.first(neighbours.failures(job.trials.all()))
+    return redirect("trial", found) if found else redirect(job)
+
+
+@action
+def pause(request: HttpRequest, pk: int) -> None:
+    lifecycle.pause(_job(pk), f"{request.user.get_username().capitalize()} paused it.")
+
+
+@action
+def cancel(request: HttpRequest, pk: int) -> None:
+    lifecycle.cancel_job(_job(pk))
+
+
+@action
+def limits(request: HttpRequest, pk: int) -> None:
+    lifecycle.set_limits(_job(pk), **LimitsForm(request.POST).checked())
+
+
+@action
+def resume(request: HttpRequest, pk: int) -> HttpResponse:
+    job, form = _job(pk), ResumeForm(request.POST)
+    try:
+        resumed = lifecycle.resume(job, **form.checked())
+    except lifecycle.LockChanged as changed:
+        context = {"job": job, "form": form, "differences": changed.differences}
+        return render(request, "trials/lock_changed.html", context)
+    if resumed.lines:
+        messages.info(request, " ".join(resumed.lines))
+    if form.cleaned_data["as_locked"]:
+        messages.info(request, "The job goes on with the task files that it was launched with.")
+    return redirect(job)

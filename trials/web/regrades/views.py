@@ -1,0 +1,119 @@
+"""Starts a regrade, and shows what it changed."""
+
+from collections import defaultdict
+from typing import Any
+
+from django.conf import settings
+from django.contrib import messages
+from django.db.models import Count, F, Min, Sum
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import filesizeformat
+from django.template.response import TemplateResponse
+
+from trials.core.errors import InputError
+from trials.core.figures import counted
+from trials.datasets import versions as datasets
+from trials.models import Attempt, Dataset, Job, Regrade, RegradedAttempt, Snapshot, VerifierResult
+from trials.regrading import lifecycle, planning, snapshots
+from trials.regrading.standing import Standing
+from trials.web.common.actions import action
+from trials.web.common.base_tables import csv_export, paged
+from trials.web.common.live import every, live
+from trials.web.regrades.tables import PlanTable, SnapshotTable, VerdictTable
+
+_HISTORY_SHOWN = 10
+
+
+def _job(pk: int) -> Job:
+    return get_object_or_404(Job.objects.defer("lock"), pk=pk)
+
+
+def preview(request: HttpRequest, pk: int) -> HttpResponseBase:
+    job, obstacle = _job(pk), ""
+    plan = planning.plan(job, everything=bool(request.GET.get("all")))
+    table = PlanTable(plan.tasks)
+    if export := csv_export(request, table):
+        return export
+    try:
+        planning.check_can_start(job)
+    except InputError as error:
+        obstacle = str(error)
+    versions = [dataset.current_version for dataset in Dataset.objects.filter(versions__jobs=job).distinct()]
+    context = {
+        "job": job,
+        "plan": plan,
+        "obstacle": obstacle,
+        "table": paged(request, table),
+        "versions": [(version, datasets.can_sync(version.source)) for version in versions],
+        "history": [Standing(regrade) for regrade in job.regrades.order_by("-pk")[:_HISTORY_SHOWN]],
+        "disk": snapshots.kept(snapshots.of(job)),
+        "days": settings.KEEP_SNAPSHOTS_DAYS,
+    }
+    return render(request, "regrades/preview.html", context)
+
+
+@action
+def start(request: HttpRequest, pk: int) -> HttpResponse:
+    plan = planning.plan(_job(pk), everything=bool(request.POST.get("all")))
+    return redirect(lifecycle.start(plan, request.user.get_username(), bool(request.POST.get("files_only"))))
+
+
+def _stamp(pk: int) -> str:
+    return every(60 if get_object_or_404(Regrade, pk=pk).finished_at else 1)
+
+
+@live(_stamp)
+def regrade(request: HttpRequest, pk: int) -> HttpResponseBase:
+    regrade = get_object_or_404(Regrade.objects.select_related("job").defer("job__lock"), pk=pk)
+    standing, shows_all = Standing(regrade), request.GET.get("show") == "all"
+    turns = standing.turns.filter(state=RegradedAttempt.State.APPLIED) if shows_all else lifecycle.changed(regrade)
+    table = VerdictTable(
+        turns.select_related("task__new", "attempt__trial__entry").defer("log", "task__new__spec"),
+        empty_text="No trial has been regraded." if shows_all else "No verdict has changed.",
+    )
+    context = {"regrade": regrade, "job": regrade.job, "standing": standing, "shows_all": shows_all}
+    return csv_export(request, table) or TemplateResponse(
+        request, "regrades/regrade.html", context | {"table": paged(request, table)}
+    )
+
+
+@action
+def cancel(request: HttpRequest, pk: int) -> None:
+    lifecycle.cancel(get_object_or_404(Regrade, pk=pk), request.user.get_username())
+
+
+def gradings(request: HttpRequest, pk: int) -> HttpResponse:
+    """Every verdict that an attempt has had, the newest first, each with its tests' results."""
+    attempt = get_object_or_404(Attempt.objects.select_related("trial"), pk=pk)
+    results: defaultdict[int | None, list[VerifierResult]] = defaultdict(list)
+    for result in attempt.verifier_results.all():
+        results[result.regrade_id].append(result)
+    turns = list(attempt.regrades.filter(state=RegradedAttempt.State.APPLIED).select_related("task__regrade"))
+    found: list[dict[str, Any]] = [
+        turn.verdict
+        | {"outcome": turn.outcome, "turn": turn, "task": turn.task.new, "results": results[turn.task.regrade_id]}
+        for turn in reversed(turns)
+    ]
+    if turns:
+        first = {name: getattr(turns[0], f"former_{name}") for name in ("outcome", "reward", "evidence", "suspect")}
+        found.append(first | {"task": turns[0].task.old, "results": results[None]})
+    return render(request, "regrades/gradings.html", {"attempt": attempt, "trial": attempt.trial, "gradings": found})
+
+
+def disk_use(request: HttpRequest) -> HttpResponseBase:
+    kept = Snapshot.objects.filter(gone_because="")
+    by_job = kept.values("engine", job=F("attempt__trial__job"), job_name=F("attempt__trial__job__name"))
+    table = SnapshotTable(list(by_job.annotate(count=Count("pk"), bytes=Sum("size"), oldest=Min("created_at"))))
+    table.order_by = "-bytes"
+    context = {"disk": snapshots.kept(kept), "days": settings.KEEP_SNAPSHOTS_DAYS}
+    return csv_export(request, table) or render(
+        request, "regrades/snapshots.html", context | {"table": paged(request, table)}
+    )
+
+
+@action
+def prune(request: HttpRequest, pk: int) -> None:
+    freed = snapshots.prune(_job(pk), request.user.get_username())
+    messages.success(request, f"Workers will remove {counted(freed.count, 'snapshot')}, {filesizeformat(freed.size)}.")

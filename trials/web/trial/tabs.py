@@ -1,0 +1,170 @@
+"""The tabs of a trial's page. Each is a function here and a template in `templates/trials/tabs/`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest
+
+from trials.formats.atif_steps import as_text, shown_steps
+from trials.models import Attempt
+from trials.storage import artifacts
+from trials.web.search import searching
+from trials.web.search.tables import MAX_HITS, HitTable
+from trials.web.trial import recordings
+from trials.web.trial.attempt_tables import AttemptTable, ChangeTable, FileTable, ModelCallTable, RewardTable, TestTable
+
+STEPS_PER_PAGE = 50
+PREVIEW_BYTES = 256 << 10
+
+Context = dict[str, Any]
+
+
+def _nothing(request: HttpRequest, attempt: Attempt) -> Context:
+    return {}
+
+
+def _trajectory(request: HttpRequest, attempt: Attempt) -> Context:
+    """`step=N` opens the page that holds that step. `page=latest` keeps to the newest steps as they come."""
+    paginator = Paginator(range(attempt.steps.count()), STEPS_PER_PAGE)
+    wanted, step = request.GET.get("page"), request.GET.get("step", "")
+    if step.isdecimal() and len(step) < 10:
+        wanted = str((int(step) - 1) // STEPS_PER_PAGE + 1)
+    page, latest = paginator.get_page(wanted), wanted == "latest"
+    first = max(0, paginator.count - STEPS_PER_PAGE) if latest else (page.number - 1) * STEPS_PER_PAGE
+    rows = list(attempt.steps.values_list("number", "data")[max(0, first - 1) : first + STEPS_PER_PAGE])
+    before = rows.pop(0)[1] if first else None
+    steps = shown_steps(rows, before)
+    return {
+        "steps": steps,
+        "slowest_step": max((step.seconds or 0 for step in steps), default=0),
+        "page": page,
+        "pages": list(paginator.get_elided_page_range(page.number, on_each_side=2, on_ends=1)),
+        "latest": latest,
+    }
+
+
+def _recording(request: HttpRequest, attempt: Attempt) -> Context:
+    paths = recordings.paths(attempt)
+    chosen = [path for path in paths if path == request.GET.get("file")] or paths
+    return {"recordings": paths, "recording": chosen[0] if chosen else None}
+
+
+def _search(request: HttpRequest, attempt: Attempt) -> Context:
+    if not (text := searching.cleaned(request.GET.get("text", ""))):
+        return {}
+    table = HitTable(attempt, text)
+    return {"text": text, "table": table, "cut": len(table.rows) == MAX_HITS}
+
+
+def _changes(request: HttpRequest, attempt: Attempt) -> Context:
+    return {"table": ChangeTable(attempt.changes.get("files", []))}
+
+
+def _calls(request: HttpRequest, attempt: Attempt) -> Context:
+    return {"table": ModelCallTable([{**call, "call": number} for number, call in enumerate(attempt.model_calls, 1)])}
+
+
+def _tests(request: HttpRequest, attempt: Attempt) -> Context:
+    results = list(attempt.verifier_results.filter(superseded=False))
+    rewards = [
+        {"step": result.step, "name": as_text(name), "value": value, "counted": name == result.reward_key}
+        for result in results
+        for name, value in result.rewards.items()
+    ]
+    tests = [
+        {
+            "step": result.step,
+            "name": as_text(test["name"]),
+            "status": test["status"],
+            "message": as_text(test["message"]),
+        }
+        for result in results
+        for test in result.tests
+    ]
+    tests.sort(key=lambda test: test["status"] != "failed")
+    unused = () if any(result.step for result in results) else ("step",)
+    return {
+        "rewards": RewardTable(rewards, exclude=unused),
+        "tests": TestTable(tests, exclude=unused),
+        "outputs": [(result.step, as_text(result.output)) for result in results if result.output],
+    }
+
+
+def _files(request: HttpRequest, attempt: Attempt) -> Context:
+    context: Context = {"table": FileTable(attempt)}
+    if path := request.GET.get("file"):
+        try:
+            with artifacts.opened(attempt, path) as file:
+                start = file.read(PREVIEW_BYTES + 1)
+        except FileNotFoundError:
+            raise Http404 from None
+        context["preview"] = {
+            "path": path,
+            "is_binary": b"\0" in start,
+            "text": start[:PREVIEW_BYTES].decode(errors="replace"),
+            "cut": len(start) > PREVIEW_BYTES,
+        }
+    return context
+
+
+def _config(request: HttpRequest, attempt: Attempt) -> Context:
+    return {"config": as_text(attempt.config or None)}
+
+
+def _attempts(request: HttpRequest, attempt: Attempt) -> Context:
+    attempts = attempt.trial.attempts.select_related("worker").defer("model_calls", "files", "trajectory", "changes")
+    return {"table": AttemptTable(attempts)}
+
+
+@dataclass(frozen=True)
+class Tab:
+    title: str
+    context: Callable[[HttpRequest, Attempt], Context] = _nothing
+    count: Callable[[Attempt], int] = lambda attempt: 0
+    optional: bool = False  # listed only when its count is above 0, or when it is open
+
+
+TABS = {
+    "log": Tab("Log"),
+    "trajectory": Tab("Trajectory", _trajectory, lambda attempt: attempt.steps.count()),
+    "recording": Tab("Recording", _recording, lambda attempt: len(recordings.paths(attempt)), optional=True),
+    "calls": Tab("Model calls", _calls, lambda attempt: len(attempt.model_calls), optional=True),
+    "changes": Tab("Changes", _changes, lambda attempt: attempt.changes.get("count", 0), optional=True),
+    "tests": Tab(
+        "Tests",
+        _tests,
+        lambda attempt: sum(
+            map(len, attempt.verifier_results.filter(superseded=False).values_list("tests", flat=True))
+        ),
+    ),
+    "files": Tab("Files", _files, lambda attempt: len(attempt.files)),
+    "config": Tab("Task and config", _config),
+    "attempts": Tab("Attempts", _attempts, lambda attempt: attempt.trial.attempt_count),
+    "search": Tab("Search", _search, optional=True),
+}
+
+
+def same_tab(request: HttpRequest) -> str:
+    """The query string that opens another trial on the tab, and the search, of this one."""
+    kept = {name: request.GET[name] for name in ("tab", "text") if name in request.GET}
+    return f"?{urlencode(kept)}" if kept.get("tab") in TABS else ""
+
+
+def open_tab(request: HttpRequest, attempt: Attempt) -> Context:
+    counts = {name: tab.count(attempt) for name, tab in TABS.items()}
+    name = request.GET.get("tab", "")
+    if name not in TABS:
+        # An import may have no log.
+        has_log = attempt.log_size or not attempt.import_key
+        name = "log" if has_log else "trajectory" if counts["trajectory"] else "tests"
+    return {
+        "tab": name,
+        "tab_template": f"trials/tabs/{name}.html",
+        "tabs": [
+            (key, tab.title, counts[key]) for key, tab in TABS.items() if counts[key] or key == name or not tab.optional
+        ],
+        **TABS[name].context(request, attempt),
+    }
