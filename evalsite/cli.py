@@ -6,8 +6,9 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from enum import IntEnum
 from typing import NoReturn
+
+from trials.core.errors import Exit
 
 HELP = """\
 usage: evalsite COMMAND [options]
@@ -38,14 +39,6 @@ usage: evalsite COMMAND [options]
 `evalsite COMMAND --help` lists a command's options. Data lives in EVALSITE_HOME.
 Exit codes: 0 done, 1 gate failed, 2 bad usage or input, 3 cannot judge, or cannot go on.
 """
-
-
-class Exit(IntEnum):
-    DONE = 0
-    GATE_FAILED = 1
-    BAD_INPUT = 2
-    CANNOT_JUDGE = 3
-    INTERRUPTED = 130
 
 
 def collect_garbage_rarely() -> None:

@@ -4,8 +4,9 @@ import os
 import signal
 import sys
 
-from evalsite.cli import Exit, collect_garbage_rarely
+from evalsite.cli import collect_garbage_rarely
 from evalsite.server import lifeline
+from trials.core.errors import Exit
 
 
 def main(host: str, port: int) -> None:

@@ -11,10 +11,7 @@ from django.core.management.base import CommandParser
 from django.db import connections
 
 from evalsite.backends.migrating import migrate_if_needed
-from evalsite.cli import Exit
 from trials.events import activity
-
-__all__ = ["EvalsiteCommand", "Exit", "leave", "system_user"]
 
 
 class _StoreOnce(Action):

@@ -13,10 +13,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from evalsite.management import own_code
-from evalsite.management.base import Exit, leave
+from evalsite.management.base import leave
 from leaderboards.reports.reporting import report
 from trials.core import variables
-from trials.core.errors import InputError
+from trials.core.errors import Exit, InputError
 from trials.core.names import printable
 from trials.core.outcomes import UNFINISHED, Outcome
 from trials.jobs import lifecycle

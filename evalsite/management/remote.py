@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from evalsite.management import own_code
-from evalsite.management.base import Exit
 from evalsite.management.client import Client
 from leaderboards.reports.gating import GateResult
 from trials.agents.kinds import AgentKind, Option
 from trials.core import variables
-from trials.core.errors import InputError
+from trials.core.errors import Exit, InputError
 from trials.core.names import printable
 from trials.datasets import git, versions
 from trials.formats import folders

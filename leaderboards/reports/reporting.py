@@ -6,10 +6,10 @@ import textwrap
 from django.db.models import Count, Min, Q
 from rich.console import Console
 
-from evalsite.management.base import Exit
 from leaderboards.reports.gating import gate
 from leaderboards.reports.terminal import print_standings
 from trials.core import figures
+from trials.core.errors import Exit
 from trials.core.names import printable
 from trials.core.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Reason
 from trials.jobs.status.waiting import waits

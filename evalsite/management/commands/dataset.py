@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from evalsite.management import following
-from evalsite.management.base import EvalsiteCommand, Exit, system_user
-from trials.core.errors import InputError
+from evalsite.management.base import EvalsiteCommand, system_user
+from trials.core.errors import Exit, InputError
 from trials.core.figures import counted
 from trials.core.names import checked_name, printable
 from trials.datasets import git, labels, task_changes, versions

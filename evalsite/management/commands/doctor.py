@@ -3,9 +3,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from evalsite.management.base import EvalsiteCommand, Exit
+from evalsite.management.base import EvalsiteCommand
 from evalsite.server import doctor
 from evalsite.server.doctor import NOTE, OK, PROBLEM, Finding
+from trials.core.errors import Exit
 from trials.models import Installation
 from trials.runner.docker import programs
 from trials.runner.docker.engine import ENGINE_ERRORS, Engine, explain

@@ -3,10 +3,10 @@ import sys
 from argparse import ArgumentParser
 from typing import Any
 
-from evalsite.management.base import EvalsiteCommand, Exit
+from evalsite.management.base import EvalsiteCommand
 from trials.agents import connection_tests, endpoints
 from trials.agents.overview import provider_rows
-from trials.core.errors import InputError
+from trials.core.errors import Exit, InputError
 from trials.core.names import printable
 from trials.models import Endpoint, Price
 from trials.web.agents.forms import APIS, EndpointForm, PriceForm

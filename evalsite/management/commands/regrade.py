@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from evalsite.management.base import EvalsiteCommand, Exit, leave, system_user
+from evalsite.management.base import EvalsiteCommand, leave, system_user
 from leaderboards.reports.terminal import print_standings
-from trials.core.errors import InputError
+from trials.core.errors import Exit, InputError
 from trials.core.figures import counted, reward
 from trials.core.names import printable
 from trials.core.outcomes import Outcome

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from evalsite.management import following, own_code
-from evalsite.management.base import EvalsiteCommand, Exit, system_user
+from evalsite.management.base import EvalsiteCommand, system_user
 from trials.agents import catalog
 from trials.agents.kinds import AgentKind
 from trials.core import variables
-from trials.core.errors import InputError
+from trials.core.errors import Exit, InputError
 from trials.core.names import printable
 from trials.datasets import versions as datasets
 from trials.formats.tasks.limits import OVERRIDES
