@@ -16,7 +16,7 @@ STALL_SEC = 20
 GO = "echo under''-way"
 LATE, IN_TIME = f"{GO}; sleep 16; touch /app/done", f"{GO}; sleep 8"
 PASS = reward_if("true")
-LOOP_IN_THE_WORKER = f"""
+LOOP_IN_THE_WORKER = """
 from evalsite.agents import Agent
 
 class Loop(Agent):
