@@ -21,7 +21,7 @@ from tests.evalsite.server.hosts import Host
 from tests.harness import PROJECT, Site, wait_for
 from tests.servers import Postgres, Redis
 from tests.task_folders import write_task
-from trials.runner.sandbox import Ran, SandboxFile
+from trials.runner.sandbox import ExecResult, SandboxFile
 
 SLOTS = 8
 
@@ -35,10 +35,10 @@ class Nothing:
     def start(self, work) -> Iterator["Nothing"]:
         yield self
 
-    def run(self, command, deadline, on_output=None) -> Ran:
+    def run(self, command, deadline, on_output=None) -> ExecResult:
         if on_output:
             on_output(b"a line of output\n")
-        return Ran(0, "cleared\n", 1)
+        return ExecResult(0, "cleared\n", 1)
 
     @contextmanager
     def download(self, path, with_folders=False) -> Iterator[Iterator[SandboxFile]]:

@@ -10,7 +10,7 @@ from trials.core import variables
 from trials.core.outcomes import Reason
 from trials.formats.tasks.limits import Limits, limits_for
 from trials.formats.tasks.spec import StepSpec, TaskSpec
-from trials.runner.agents.kit import Kit
+from trials.runner.agents.config import AgentConfig
 from trials.runner.control import Fault, Stop
 from trials.runner.recorder import Recorder
 from trials.runner.sandbox import Sandbox
@@ -26,7 +26,7 @@ class Assignment:
     agent: str
     model: str
     options: Mapping[str, Any]
-    kit: Kit
+    agent_config: AgentConfig
     queued_at: float  # a build that failed before this Unix time is tried again
     backoff_sec: float
     recorder: Recorder

@@ -16,8 +16,8 @@ from trials.runner.assignment import Assignment
 from trials.runner.changes import Changes
 from trials.runner.control import Fault, Stopped
 from trials.runner.recorder import ALERT, HEADING
-from trials.runner.scoring import Score
-from trials.runner.verifier import Verifier
+from trials.runner.verification.scoring import Score
+from trials.runner.verification.verifier import Verifier
 
 Story = Callable[[Assignment, environment.Provider, Score], None]  # a regrade has one of its own
 

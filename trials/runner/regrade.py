@@ -10,16 +10,16 @@ from trials.core.records import Verdict
 from trials.runner.agents.base import Ending
 from trials.runner.assignment import Assignment
 from trials.runner.attempt import run_attempt
-from trials.runner.baseline import Baseline
 from trials.runner.control import Fault
 from trials.runner.environment import Provider
-from trials.runner.handover import Handover, OpenSaved
-from trials.runner.scoring import Score
-from trials.runner.verifier import Verification, verify_in, verify_separately
+from trials.runner.verification.baseline import Baseline
+from trials.runner.verification.handover import Handover, OpenSaved
+from trials.runner.verification.scoring import Score
+from trials.runner.verification.verifier import Verification, verify_in, verify_separately
 
 
 @dataclass(frozen=True)
-class Remains:
+class RegradeInputs:
     """What is left of a finished attempt."""
 
     ending: Ending
@@ -29,7 +29,7 @@ class Remains:
     lost: Sequence[str]  # what ran then, which the tests may need
 
 
-def run_regrade(work: Assignment, provider: Provider, remains: Remains) -> Verdict:
+def run_regrade(work: Assignment, provider: Provider, remains: RegradeInputs) -> Verdict:
     """Where the remains do not allow a verdict, the reason is `unknown` and the evidence says why."""
     verdict = run_attempt(work, provider, partial(_story, remains))
     if remains.lost and (verdict.outcome is Outcome.FAILED or verdict.reason in NO_REWARD):
@@ -42,7 +42,7 @@ def run_regrade(work: Assignment, provider: Provider, remains: Remains) -> Verdi
     return verdict
 
 
-def _story(remains: Remains, work: Assignment, provider: Provider, score: Score) -> None:
+def _story(remains: RegradeInputs, work: Assignment, provider: Provider, score: Score) -> None:
     for step in work.steps():
         if step.step_name not in remains.steps:
             raise Fault(Reason.UNKNOWN, f"it now gets as far as the step {step.step_name}, which the agent never saw.")
@@ -53,7 +53,7 @@ def _story(remains: Remains, work: Assignment, provider: Provider, score: Score)
             break
 
 
-def _from_artifacts(step: Assignment, provider: Provider, remains: Remains) -> Verification:
+def _from_artifacts(step: Assignment, provider: Provider, remains: RegradeInputs) -> Verification:
     try:
         saved = Handover.from_saved(step, remains.open_saved)
     except FileNotFoundError:
@@ -62,7 +62,7 @@ def _from_artifacts(step: Assignment, provider: Provider, remains: Remains) -> V
         return verify_separately(step, provider, saved)
 
 
-def _from_snapshot(step: Assignment, provider: Provider, remains: Remains) -> Verification:
+def _from_snapshot(step: Assignment, provider: Provider, remains: RegradeInputs) -> Verification:
     restored = step.task.environment.model_copy(update={"image": remains.images[step.step_name], "compose": None})
     step = replace(step, task=step.task.within(restored))
     with provider.start(step) as sandbox, closing(Baseline(sandbox)) as own:

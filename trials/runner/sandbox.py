@@ -39,7 +39,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Ran:
+class ExecResult:
     exit_code: int | None  # None: it was killed at its deadline
     output: str  # its start and its end, if it was long
     session: int | None = None  # names all that it started; None if it could not start
@@ -90,7 +90,7 @@ class Terminal(Protocol):
 
     def watch(self, seconds: float, on_output: Callable[[bytes], None]) -> None: ...
 
-    def run(self, line: str, deadline: Deadline, on_output: Callable[[bytes], None]) -> Ran:
+    def run(self, line: str, deadline: Deadline, on_output: Callable[[bytes], None]) -> ExecResult:
         """Type a line and wait for its end. At the deadline, the shell is killed."""
 
     def kill(self) -> None: ...
@@ -104,7 +104,7 @@ class Sandbox(Protocol):
     runs_services: bool  # it started something of the image's or the task's
     healthcheck: HealthCheck | None  # the image's own, if that has yet to be awaited
 
-    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> Ran:
+    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> ExecResult:
         """The sandbox itself ends the command at the deadline, even if the worker is stalled by then."""
 
     def kill(self, sessions: Collection[int], user: str) -> None:

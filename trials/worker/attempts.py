@@ -13,10 +13,10 @@ from trials.runner.environment import Provider
 from trials.runner.recorder import Recorder
 from trials.storage import artifacts, logs
 from trials.worker import pinning
-from trials.worker.assigning import Keyring, assign, recorder_for
+from trials.worker.assignment import Keyring, assign, recorder_for
+from trials.worker.background.snapshots import SnapshotKeeper
 from trials.worker.db_pool import Clerk
 from trials.worker.output_writer import AttemptJournal, Scribe
-from trials.worker.snapshots import SnapshotKeeper
 from trials.worker.work_queue import Claim
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from trials.agents.kinds import AgentKind
 from trials.core import variables
 from trials.models import Attempt
 from trials.runner.agents import service
-from trials.runner.agents.kit import Kit
+from trials.runner.agents.config import AgentConfig
 from trials.storage import task_files
 from trials.worker.pinning import Materials
 
@@ -20,12 +20,12 @@ def agent_variables(attempt: Attempt, keys: Mapping[str, str]) -> dict[str, str]
     return variables.resolve(own | attempt.trial.job.variables, keys)
 
 
-def kit_for(attempt: Attempt, keys: Mapping[str, str], materials: Materials) -> Kit:
+def kit_for(attempt: Attempt, keys: Mapping[str, str], materials: Materials) -> AgentConfig:
     entry, saved = attempt.trial.own_entry, attempt.config.get("saved_agent", {})
     kind = installed.lookup(saved.get("base") or entry.agent) or AgentKind(entry.agent, "", runner="")
     options = kind.with_defaults(materials.options) | {name: saved[name] for name in ("run", "setup") if saved}
     given = agent_variables(attempt, keys)
-    return Kit(
+    return AgentConfig(
         runner=kind.runner,
         options=options,
         service=service.resolve(entry.model, attempt.config, options.get("api_base"), given, keys),

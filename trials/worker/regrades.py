@@ -13,7 +13,7 @@ from trials.formats.tasks.discovery import read_task
 from trials.models import RegradedAttempt
 from trials.regrading import lifecycle
 from trials.runner.agents.base import Ending
-from trials.runner.agents.kit import Kit
+from trials.runner.agents.config import AgentConfig
 from trials.runner.agents.service import ModelService
 from trials.runner.assignment import Assignment
 from trials.runner.control import Stop
@@ -21,9 +21,9 @@ from trials.runner.docker.engine import Engine
 from trials.runner.docker.snapshots import Snapshots
 from trials.runner.environment import Provider
 from trials.runner.output import Excerpt
-from trials.runner.regrade import Remains, run_regrade
+from trials.runner.regrade import RegradeInputs, run_regrade
 from trials.storage import artifacts, task_files
-from trials.worker.assigning import Keyring, recorder_for
+from trials.worker.assignment import Keyring, recorder_for
 from trials.worker.db_pool import Clerk
 
 _LOG_HEAD_BYTES, _LOG_TAIL_BYTES = 4_000, 12_000
@@ -71,7 +71,7 @@ class Regrades:
             agent="",
             model="",
             options={},
-            kit=Kit("", {}, ModelService(), None, settings.HOME, "", ()),  # no agent runs
+            agent_config=AgentConfig("", {}, ModelService(), None, settings.HOME, "", ()),  # no agent runs
             queued_at=turn.not_before.timestamp(),
             backoff_sec=settings.BACKOFF_SEC,
             recorder=recorder_for(journal, self._keyring),
@@ -82,11 +82,11 @@ class Regrades:
         )
 
 
-def _remains(turn: RegradedAttempt) -> Remains:
+def _remains(turn: RegradedAttempt) -> RegradeInputs:
     attempt = turn.attempt
     snapshots = list(attempt.snapshots.all())
     lost = [] if turn.task.regrade.files_only else [item for snapshot in snapshots for item in snapshot.running]
-    return Remains(
+    return RegradeInputs(
         ending=_ending(turn),
         steps=[phase["step"] for phase in attempt.phases if phase["phase"] == Phase.VERIFIER],
         open_saved=partial(artifacts.opened, attempt),

@@ -23,14 +23,15 @@ from trials.runner.docker.images import Images
 from trials.runner.docker.networks import Networks
 from trials.runner.docker.provider import DockerProvider
 from trials.runner.environment import Provider
-from trials.worker import celery_tasks, connection_testing, housekeeping, reaper
-from trials.worker.assigning import Keyring
+from trials.worker import celery_tasks
+from trials.worker.assignment import Keyring
 from trials.worker.attempts import Attempts
+from trials.worker.background import cleanup, connection_testing, reaper
+from trials.worker.background.event_delivery import EventDelivery
+from trials.worker.background.health import Janitor
+from trials.worker.background.snapshots import SnapshotKeeper
 from trials.worker.db_pool import DATABASE_AWAY, Clerk
-from trials.worker.event_delivery import Courier
-from trials.worker.janitor import Janitor
 from trials.worker.regrades import Regrades
-from trials.worker.snapshots import SnapshotKeeper
 from trials.worker.work_queue import Claim, WorkQueue
 
 DEFAULT_SLOTS = 16
@@ -91,9 +92,9 @@ class WorkerService:
         self._start_celery()
         self.janitor.start()
         self._keeper.start()
-        courier = Courier(self._keyring.masker)
+        courier = EventDelivery(self._keyring.masker)
         courier.start()
-        housekeeping.start()
+        cleanup.start()
         logger.info("Worker %s has joined, with %s slots", self.row, self._slots)
         tick = 0
         while not self._done():

@@ -10,8 +10,8 @@ from trials.jobs import lifecycle
 from trials.models import Attempt, RegradedAttempt, Worker
 from trials.regrading import lifecycle as regrading
 from trials.runner.control import Stop
+from trials.worker.background.reaper import end_lost
 from trials.worker.db_pool import Clerk
-from trials.worker.reaper import end_lost
 
 
 @dataclass(eq=False)

@@ -67,8 +67,8 @@ class Command(EvalsiteCommand):
         self._say(f"Removed {name}.")
 
     def _test(self, model: str, **_: Any) -> None:
-        from trials.worker.assigning import Keyring  # late: the other actions need no model client
-        from trials.worker.connection_testing import perform
+        from trials.worker.assignment import Keyring  # late: the other actions need no model client
+        from trials.worker.background.connection_testing import perform
 
         keyring = Keyring({})
         test = connection_tests.request_here(model, socket.gethostname(), list(keyring.values))

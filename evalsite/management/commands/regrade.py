@@ -131,7 +131,7 @@ class Command(EvalsiteCommand):
     def _prune(self, job: Job) -> None:
         from trials.runner.docker.engine import ENGINE_ERRORS, Engine, NoEngine  # late, as for the worker
         from trials.worker.db_pool import Clerk
-        from trials.worker.snapshots import SnapshotKeeper
+        from trials.worker.background.snapshots import SnapshotKeeper
 
         freed = snapshots.prune(job, system_user())
         try:

@@ -21,7 +21,7 @@ from trials.core.bundles import Bundle
 from trials.jobs import lifecycle
 from trials.models import Attempt, LogChunk, Worker
 from trials.storage import artifacts, logs
-from trials.worker import housekeeping
+from trials.worker.background import cleanup
 
 
 @pytest.mark.parametrize("address", ["gs://bucket", "s3://", "s3://bucket?endpoint=x", "s3://key:a/b@bucket?x=1"])
@@ -78,7 +78,7 @@ def test_storage_that_is_away_loses_no_log_and_says_what_it_lost(db, tmp_path, s
 
     settings.STORAGES = working
     Attempt.objects.update(finished_at=timezone.now() - timedelta(hours=1))
-    housekeeping.go_round()
+    cleanup.go_round()
     assert not LogChunk.objects.exists()
     assert logs.read(attempt.pk, 0) == b"the log"
 
@@ -88,11 +88,11 @@ def test_retention_removes_old_logs_and_files_only_when_it_is_set(db, tmp_path, 
     old, imported, new = map(with_evidence, play(PASS, PASS, PASS))
     Attempt.objects.exclude(pk=new.pk).update(finished_at=timezone.now() - timedelta(days=31))
     Attempt.objects.filter(pk=imported.pk).update(import_key="x")
-    housekeeping.go_round()
+    cleanup.go_round()
     assert logs.read(old.pk, 0) == b"the log"
 
     settings.KEEP_LOGS_DAYS = 30
-    housekeeping.go_round()
+    cleanup.go_round()
     old.refresh_from_db()
     assert b"removed after 30 days" in logs.read(old.pk, 0)
     assert "removed after 30 days" in old.files[0]["skipped"]

@@ -18,8 +18,8 @@ from trials.jobs.launch import estimates, planning
 from trials.models import Attempt, Endpoint, Lane, Price, SavedAgent
 from trials.storage import task_files
 from trials.web.agents.forms import EndpointForm, PriceForm
-from trials.worker.assigning import Keyring
-from trials.worker.connection_testing import perform
+from trials.worker.assignment import Keyring
+from trials.worker.background.connection_testing import perform
 
 pytestmark = pytest.mark.django_db
 

@@ -12,7 +12,7 @@ from tests.harness import wait_for
 from trials.core.masking import Masker
 from trials.events import outbox, targets
 from trials.models import Delivery
-from trials.worker.event_delivery import Courier
+from trials.worker.background.event_delivery import EventDelivery
 
 HOOKS = """
 import json, sys, time
@@ -34,10 +34,10 @@ def leave(event):
 
 
 def deliver_all():
-    courier = Courier(Masker(["made-up-key-123"]))
-    courier.start()
+    sender = EventDelivery(Masker(["made-up-key-123"]))
+    sender.start()
     wait_for(lambda: not Delivery.objects.exclude(next_try_at=None).exists())
-    courier.finish()
+    sender.finish()
     return list(Delivery.objects.order_by("pk"))
 
 

@@ -11,7 +11,7 @@ from trials.formats.rewards import NoReward
 from trials.formats.tasks.discovery import read_task
 from trials.formats.tasks.spec import BrokenTask
 from trials.jobs.launch import lockfile, planning
-from trials.runner.docker.terminal import key_bytes
+from trials.runner.terminal import key_bytes
 
 BANNER = "=========== short test summary info ===========\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))

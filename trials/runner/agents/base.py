@@ -15,7 +15,7 @@ from trials.formats import option_files
 from trials.runner.assignment import Assignment
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault, OutOfTime
-from trials.runner.sandbox import ROOT, Command, Ran, Sandbox, uploading
+from trials.runner.sandbox import ROOT, Command, ExecResult, Sandbox, uploading
 
 INSTRUCTION_FILE = "/evalsite/instruction.md"
 SAVED_FILES = "/evalsite/agent"
@@ -36,7 +36,7 @@ class Agent(ABC):
 
     def __init__(self, work: Assignment, sandbox: Sandbox) -> None:
         self.work, self.sandbox, self.recorder = work, sandbox, work.recorder
-        self.options, self.service = work.kit.options, work.kit.service
+        self.options, self.service = work.agent_config.options, work.agent_config.service
         self.version = str(work.options.get("version", "unknown"))
         self.deadline = Deadline(work.limits.agent_setup_timeout_sec)
         self._sessions: list[int] = []
@@ -75,7 +75,7 @@ class Agent(ABC):
             if self._sessions:
                 self.sandbox.kill(self._sessions, self.work.task.agent.user)
             ending = self.at_timeout(ending)
-        for path, digest in self.work.kit.watched.items():
+        for path, digest in self.work.agent_config.watched.items():
             if option_files.digest(path) != digest:
                 evidence = f"{path} changed while the agent ran, so it may have read either content."
                 raise Fault(Reason.AGENT_SETUP_FAILED, evidence)
@@ -90,7 +90,7 @@ class Agent(ABC):
         env: Mapping[str, str] | None = None,
         timeout_sec: float | None = None,
         on_output: Callable[[bytes], None] | None = None,
-    ) -> Ran:
+    ) -> ExecResult:
         """Run a command as the task's agent user. Its output goes to the live log, or else to `on_output`."""
         command = Command(line, self.work.task.agent.user, {**self.work.agent_variables, **(env or {})})
         ran = self.sandbox.run(command, self.deadline.within(timeout_sec), on_output or self.recorder.write)
@@ -114,7 +114,7 @@ class Agent(ABC):
 
     def install_saved_files(self) -> None:
         """A saved agent's files, and then its set-up script."""
-        if files := self.work.kit.files:
+        if files := self.work.agent_config.files:
             with uploading(self.sandbox) as upload:
                 upload.folder(files, SAVED_FILES)
         if setup := self.options.get("setup"):
@@ -147,7 +147,7 @@ class Agent(ABC):
             evidence += f"\n{_LOOPBACK_HINT}"
         return Ending(fault.reason, evidence, fault.status)
 
-    def ending_of(self, ran: Ran) -> Ending:
+    def ending_of(self, ran: ExecResult) -> Ending:
         """How an agent that is one process ended."""
         if ran.timed_out:
             return self._timeout()
@@ -175,7 +175,7 @@ def atif_usage(usage: Usage) -> dict[str, Any]:
 
 def load_agent(work: Assignment, sandbox: Sandbox) -> Agent:
     """The caller closes it."""
-    if not work.kit.runner:
+    if not work.agent_config.runner:
         raise Fault(Reason.AGENT_SETUP_FAILED, f"This worker has no agent {work.agent!r}. Install its package there.")
-    make: Callable[[Assignment, Sandbox], Agent] = pkgutil.resolve_name(work.kit.runner)
+    make: Callable[[Assignment, Sandbox], Agent] = pkgutil.resolve_name(work.agent_config.runner)
     return make(work, sandbox)

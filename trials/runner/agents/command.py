@@ -9,7 +9,7 @@ from trials.core.faults.fault_patterns import fault_in_last_words
 from trials.core.outcomes import Reason
 from trials.runner.agents import trajectory_file
 from trials.runner.agents.base import INSTRUCTION_FILE, SAVED_FILES, Agent, Ending
-from trials.runner.sandbox import MAX_ARGUMENT_BYTES, Ran, uploading
+from trials.runner.sandbox import MAX_ARGUMENT_BYTES, ExecResult, uploading
 
 MCP_FILE = "/evalsite/mcp.json"
 TRAJECTORY_FILE = "/logs/agent/trajectory.json"
@@ -50,7 +50,7 @@ class CommandAgent(Agent):
         # A trajectory shows that the agent got to work.
         return ending if self.recorder.step_count > steps_before else self._unless_not_found(ran, ending)
 
-    def _unless_not_found(self, ran: Ran, ending: Ending) -> Ending:
+    def _unless_not_found(self, ran: ExecResult, ending: Ending) -> Ending:
         """A command that never started says nothing of the model."""
         own_words = {posixpath.basename(word) for word in re.findall(r"[\w./+-]+", self.options["run"])}
         missing = (found[found.lastindex or 0] for found in _MISSING.finditer(ran.output))
@@ -65,7 +65,7 @@ class CommandAgent(Agent):
         ours = {
             "EVALSITE_INSTRUCTION_FILE": INSTRUCTION_FILE,
             "EVALSITE_MODEL": self.service.model,
-            "EVALSITE_AGENT_DIR": SAVED_FILES if work.kit.files else "",
+            "EVALSITE_AGENT_DIR": SAVED_FILES if work.agent_config.files else "",
             "EVALSITE_MCP_CONFIG": MCP_FILE if work.task.mcp_servers else "",
             "EVALSITE_SKILLS_DIR": work.task.skills_dir,
         }

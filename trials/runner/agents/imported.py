@@ -77,4 +77,6 @@ class OwnClass:
 
 
 def load(work: Assignment, sandbox: Sandbox) -> Agent:
-    return (work.kit.own_class or OwnClass(work.agent, work.kit.own_folders)).make_agent(work, sandbox)
+    return (work.agent_config.own_class or OwnClass(work.agent, work.agent_config.own_folders)).make_agent(
+        work, sandbox
+    )

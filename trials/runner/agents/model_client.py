@@ -116,7 +116,7 @@ class ModelClient:
     """For one run of an agent."""
 
     def __init__(self, work: Assignment, deadline: Deadline) -> None:
-        self._work, self._deadline, self._service = work, deadline, work.kit.service
+        self._work, self._deadline, self._service = work, deadline, work.agent_config.service
         self.log = CallLog(work.recorder)
 
     def complete(self, messages: list[dict[str, Any]], parameters: Mapping[str, Any]) -> Reply:

@@ -16,10 +16,10 @@ from trials.formats.tasks.spec import HealthCheck, Network
 from trials.runner.control import Deadline, Fault, Stop
 from trials.runner.docker import execs
 from trials.runner.docker.engine import Connection, engine_faults
-from trials.runner.docker.terminal import DockerTerminal
-from trials.runner.docker.wiring import Wiring
-from trials.runner.sandbox import ROOT, Command, Ran, SandboxFile, Terminal, uploading
+from trials.runner.docker.network_policy import NetworkPolicy
+from trials.runner.sandbox import ROOT, Command, ExecResult, SandboxFile, Terminal, uploading
 from trials.runner.scripts import script
+from trials.runner.terminal import DockerTerminal
 
 ROOT_NAMES = ("", ROOT, "root")  # the first stands for the image's user, so only where that is root
 _KILL_TIMEOUT_SEC = 60
@@ -32,7 +32,7 @@ class Container:
     shell = "bash"
 
     def __init__(
-        self, connection: Connection, container_id: str, image_id: str, workdir: str, stop: Stop, wiring: Wiring
+        self, connection: Connection, container_id: str, image_id: str, workdir: str, stop: Stop, wiring: NetworkPolicy
     ) -> None:
         self.id, self.image_id, self.workdir = container_id, image_id, workdir
         self.has_run_anything = False
@@ -72,7 +72,7 @@ class Container:
         with engine_faults("stopping the container"):
             self._api.stop(self.id, timeout=0)
 
-    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> Ran:
+    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> ExecResult:
         self.has_run_anything = True
         ran = self._exec(command, deadline, on_output)
         if ran.timed_out and ran.session:
@@ -130,7 +130,9 @@ class Container:
             wanted = {"container": self.id, "event": "oom"}
             return bool(list(self._api.events(since=1, until=f"{until:.9f}", filters=wanted, decode=True)))
 
-    def _exec(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> Ran:
+    def _exec(
+        self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None
+    ) -> ExecResult:
         self._stop.check()
         # A shell that stays must not hand the proxy's variables on to a command under another policy.
         env = {} if command.stays_after else {**self._wiring.variables, **command.env}
@@ -152,7 +154,9 @@ class Container:
                     self._connection.closing.push(ending.pop_all())
                 return ran
 
-    def _run_in_waiting_shell(self, command: Command, deadline: Deadline, show: Callable[[bytes], None]) -> Ran | None:
+    def _run_in_waiting_shell(
+        self, command: Command, deadline: Deadline, show: Callable[[bytes], None]
+    ) -> ExecResult | None:
         """None if the command has not run: no shell waits, it is for another user, or it ended."""
         process, self._waiting = self._waiting, None
         if process is None:
@@ -198,7 +202,7 @@ class Sidecar(Container):
 
     shell = "sh"
 
-    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> Ran:
+    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> ExecResult:
         """Without bash, it is the worker that keeps the limit."""
         ran = super().run(command, deadline, on_output)
         deadline.check_undisturbed()

@@ -11,7 +11,7 @@ from typing import Any
 from trials.core.outcomes import Reason
 from trials.runner.control import POLL_SEC, Deadline, Fault, Stop, clock
 from trials.runner.output import Excerpt
-from trials.runner.sandbox import Command, Ran
+from trials.runner.sandbox import Command, ExecResult
 from trials.runner.scripts import script, source
 
 # The shell reads its work from its input, so it prints nothing until we have the socket: the SDK loses what arrives
@@ -41,7 +41,7 @@ class Exec:
 
     def run(
         self, command: Command, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], first: str = ""
-    ) -> Ran:
+    ) -> ExecResult:
         """`first` is a silent line for the shell. A command that timed out may have left processes to kill."""
         seconds, sent_at = max(deadline.left, 0.001), time.monotonic()
         # The pid is also the session's id, by which all that the command starts can be found again.
@@ -50,7 +50,7 @@ class Exec:
         self._send(f"{{\n{start}\n{self._launch(command, seconds)}\n}}")
         ran = self._follow(stop, deadline, on_output, command.stays_after)
         if ran.exit_code == _KILLED and time.monotonic() - sent_at >= seconds:
-            return Ran(None, ran.output, ran.session)
+            return ExecResult(None, ran.output, ran.session)
         return ran
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class Exec:
         limit = math.ceil(seconds * 1000) if math.isfinite(seconds) else ""
         return f"set +o posix\nkill_sessions() {{\n{source('kill.sh')}}}\n{script('run', command.line, limit)}"
 
-    def _follow(self, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], last_line: str) -> Ran:
+    def _follow(self, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], last_line: str) -> ExecResult:
         self.is_waiting = has_ended = False
         output, session, first_line = Excerpt(_EXCERPT_HEAD_BYTES, _EXCERPT_TAIL_BYTES), None, b""
         backlog = _Backlog()
@@ -80,17 +80,17 @@ class Exec:
                 on_output(data)
                 if last_line and f"\n{output.text()}".endswith(f"\n{last_line}\n"):
                     self.is_waiting = True
-                    return Ran(0, output.text(), session)
+                    return ExecResult(0, output.text(), session)
             # A command whose session is not known yet could not be killed, so it gets a moment more.
             if deadline.passed and not has_ended and (session or first_line or deadline.overdue > 10):
                 # It may have ended in time, with output that is still on its way.
                 if self._api.exec_inspect(self._id)["Running"]:
-                    return Ran(None, output.text(), session)
+                    return ExecResult(None, output.text(), session)
                 has_ended = True
         self.close()
         # With no pid, what came is the engine's own word on why the command could not start.
         text = output.text() if session else first_line.decode(errors="replace")
-        return Ran(_exit_code(self._api, self._id, stop), text, session)
+        return ExecResult(_exit_code(self._api, self._id, stop), text, session)
 
     def _send(self, line: str) -> None:
         self._socket.settimeout(_SEND_TIMEOUT_SEC)

@@ -14,14 +14,14 @@ from trials.formats.tasks import terminal_bench_task
 from trials.formats.tasks.spec import trust_refusal
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault
-from trials.runner.docker.compose import Project
+from trials.runner.docker.compose.project import Project
 from trials.runner.docker.container import ROOT_NAMES, Container
 from trials.runner.docker.engine import Engine, engine_faults, explain
-from trials.runner.docker.holdings import Holdings
 from trials.runner.docker.images import Images
+from trials.runner.docker.network_policy import NetworkPolicy
 from trials.runner.docker.networks import Networks
+from trials.runner.docker.resources import Resources
 from trials.runner.docker.startup import Startup, health_check, needing_bash
-from trials.runner.docker.wiring import Wiring
 from trials.runner.environment import log_folders
 from trials.runner.sandbox import Sandbox
 
@@ -41,8 +41,8 @@ class DockerProvider:
             raise Fault(Reason.ENVIRONMENT_FAILED, trust_refusal(work.task.needs_trust))
         with engine_faults("connecting"):
             connection = self._engine.connect()
-        with closing(connection), closing(Holdings(self._engine, self._images, connection, work)) as held:
-            wiring = Wiring(held, self._networks)
+        with closing(connection), closing(Resources(self._engine, self._images, connection, work)) as held:
+            wiring = NetworkPolicy(held, self._networks)
             with needing_bash(), engine_faults("starting the container"):
                 if work.task.environment.compose:
                     project = Project(held, self._networks, wiring)
@@ -56,7 +56,7 @@ class DockerProvider:
                 work.stop.sleep(_TERMINAL_BENCH_HEAD_START_SEC)
             yield sandbox
 
-    def _start_alone(self, held: Holdings, wiring: Wiring) -> Container:
+    def _start_alone(self, held: Resources, wiring: NetworkPolicy) -> Container:
         work, environment, limits = held.work, held.work.task.environment, held.work.limits
         image = held.image(environment)
         workdir = environment.workdir or image["Config"].get("WorkingDir") or "/"
@@ -93,7 +93,7 @@ class DockerProvider:
         startup.wait(work, made[-1])
         return made[-1]
 
-    def _storage_limit(self, held: Holdings, image: str) -> dict[str, Any] | None:
+    def _storage_limit(self, held: Resources, image: str) -> dict[str, Any] | None:
         """Only some storage drivers can set one, and the way to learn it is to try."""
         if not (size_mb := held.work.limits.storage_mb):
             return None

@@ -12,7 +12,7 @@ from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, interruptible
 from trials.runner.docker.container import Container
 from trials.runner.docker.engine import Connection, Engine, identity
-from trials.runner.docker.wiring import proxy_variables
+from trials.runner.docker.network_policy import proxy_variables
 from trials.runner.sandbox import ROOT, Command
 
 TIMEOUT_SEC = 3600

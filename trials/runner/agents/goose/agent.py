@@ -57,7 +57,7 @@ class GooseAgent(Agent):
 
     def install(self) -> None:
         extensions = {server.name: self._extension(server) for server in self.work.task.mcp_servers}
-        if self.work.kit.files:
+        if self.work.agent_config.files:
             self.install_saved_files()
         else:
             machine = last_lines(self.install_with("uname -m", quiet=True), 1)

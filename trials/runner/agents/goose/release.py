@@ -19,7 +19,7 @@ def packed(work: Assignment, version: str, machine: str, target: str) -> Path:
     if not re.fullmatch(r"\d[\w.+-]{0,50}", version) or machine not in _ARCHITECTURES:
         raise Fault(Reason.AGENT_SETUP_FAILED, f"There is no Goose {version!r} for {machine!r}. {_INSTEAD}")
     package = f"@aaif/goose-binary-linux-{_ARCHITECTURES[machine]}"
-    tar = work.kit.cache / f"goose-{version}-{machine}.tar"
+    tar = work.agent_config.cache / f"goose-{version}-{machine}.tar"
 
     def fetch(deadline: Deadline) -> None:
         reported = 0

@@ -23,7 +23,7 @@ from trials.runner.agents.trajectory_file import usage_in
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime
 from trials.runner.output import Excerpt
-from trials.runner.sandbox import Command, Ran, Sandbox, uploading
+from trials.runner.sandbox import Command, ExecResult, Sandbox, uploading
 
 _LOGS = "/logs/agent"
 _CLEAN_UP_SEC = 15
@@ -47,7 +47,10 @@ class HarborAgent(Agent):
         self._in_container = False  # a program installed there, and not a loop in the bridge's process
         self._has_steps = self._has_live_sessions = False
         self._clean_up_until: Deadline | None = None
-        self._longest: tuple[float, Ran] = (0, Ran(0, ""))  # of the commands that spoke: the agent's program
+        self._longest: tuple[float, ExecResult] = (
+            0,
+            ExecResult(0, ""),
+        )  # of the commands that spoke: the agent's program
 
     def install(self) -> None:
         with self.off_the_clock():
@@ -111,7 +114,7 @@ class HarborAgent(Agent):
             (self._folder / "live.json").unlink(missing_ok=True)
         self._runs += 1
         self._cache_writes, self._stated_cost = 0, None
-        self._calls, self._clean_up_until, self._longest = CallLog(self.recorder), None, (0, Ran(0, ""))
+        self._calls, self._clean_up_until, self._longest = CallLog(self.recorder), None, (0, ExecResult(0, ""))
         self._follower = Follower(self.recorder, self.service, narrate=not self._in_container)
 
     def _outcome(self, process: BridgeProcess) -> Message:

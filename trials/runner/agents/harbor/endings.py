@@ -12,7 +12,7 @@ from trials.core.faults import fault_patterns
 from trials.core.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.agents.call_log import CallLog
-from trials.runner.sandbox import Ran
+from trials.runner.sandbox import ExecResult
 
 _LIMIT = re.compile(r"(?:Context(?:Window|Length)|Output(?:Token|Length)|Budget)Exceeded")
 _OF_THE_SERVICE = re.compile(r"Api|AgentAuthentication|ModelNotFound|UnsupportedModelParameters")
@@ -24,7 +24,7 @@ def describe(error: Mapping[str, str]) -> str:
     return text if len(text) <= _SHOWN_CHARS else f"{text[:300]}\n…\n{text[300 - _SHOWN_CHARS :]}"
 
 
-def of_run(agent: Agent, error: Mapping[str, str] | None, program: Ran | None, calls: CallLog) -> Ending:
+def of_run(agent: Agent, error: Mapping[str, str] | None, program: ExecResult | None, calls: CallLog) -> Ending:
     """`program` is the run of an agent that is installed in the container."""
     if program:
         return _of_program(agent, error, program)
@@ -39,7 +39,7 @@ def of_run(agent: Agent, error: Mapping[str, str] | None, program: Ran | None, c
     return Ending(Reason.AGENT_CRASH, describe(error))
 
 
-def _of_program(agent: Agent, error: Mapping[str, str] | None, program: Ran) -> Ending:
+def _of_program(agent: Agent, error: Mapping[str, str] | None, program: ExecResult) -> Ending:
     if fault := fault_patterns.fault_in_last_words(program.output):
         return agent.ending_for(fault, from_container=True)
     if not error:

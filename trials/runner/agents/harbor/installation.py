@@ -46,13 +46,13 @@ _UV_NAMES = {
 
 def python_for(work: Assignment) -> str:
     """A Python that has the pinned Harbor."""
-    named = os.path.expanduser(work.kit.harbor_python)  # noqa: PTH111 - it may be a bare command
+    named = os.path.expanduser(work.agent_config.harbor_python)  # noqa: PTH111 - it may be a bare command
     if named and _passes(named, _HAS_HARBOR):
         return named
     if named and not _passes(named, _NEW_ENOUGH):
         raise Fault(Reason.AGENT_SETUP_FAILED, _NO_PYTHON.format(f"{named} is not one"))
-    folder = work.kit.cache / f"harbor-{HARBOR_VERSION}"
-    python, ready = str(folder / "bin/python"), work.kit.cache / f"{folder.name}.ready"
+    folder = work.agent_config.cache / f"harbor-{HARBOR_VERSION}"
+    python, ready = str(folder / "bin/python"), work.agent_config.cache / f"{folder.name}.ready"
     if not Path(python).exists():  # as after the Python that it was made from is removed
         ready.unlink(missing_ok=True)
 
@@ -113,7 +113,7 @@ def _run(work: Assignment, deadline: Deadline, *command: str) -> None:
     with subprocess.Popen(
         command,
         env=env,
-        cwd=work.kit.cache,
+        cwd=work.agent_config.cache,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

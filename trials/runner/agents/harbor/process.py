@@ -45,7 +45,7 @@ class BridgeProcess:
         self._process = subprocess.Popen(
             [python, "-P", "-m", "trials.runner.agents.harbor.inside.main", str(folder)],
             env={**env, "PYTHONPATH": str(folder / "lib"), "PYTHONUNBUFFERED": "1"},
-            cwd=work.kit.own_folders[-1] if work.kit.own_folders else folder,
+            cwd=work.agent_config.own_folders[-1] if work.agent_config.own_folders else folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -22,7 +22,7 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
 
 def environment(work: Assignment) -> dict[str, str]:
     """Keys go in here, since some agents put their other variables on a command line."""
-    service = work.kit.service
+    service = work.agent_config.service
     cloud = _CLOUD_PREFIXES.get(service.provider, ())
     inherited = {
         name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name) or name.startswith(cloud)
@@ -36,7 +36,7 @@ def environment(work: Assignment) -> dict[str, str]:
 
 
 def description(work: Assignment, agent: str, search_path: list[str]) -> dict[str, Any]:
-    service = work.kit.service
+    service = work.agent_config.service
     options = {name: value for name, value in work.options.items() if name != "api_base"}
     given = {name: value for name, value in work.agent_variables.items() if name not in _SEARCH_PATHS}
     _check_files(work, {**options, **given})
@@ -62,7 +62,7 @@ def description(work: Assignment, agent: str, search_path: list[str]) -> dict[st
 
 def _check_files(work: Assignment, settings: Mapping[str, Any]) -> None:
     """Harbor reads the files that options name. Who may launch a job may not, for that, read all the worker's."""
-    folders = work.kit.own_folders
+    folders = work.agent_config.own_folders
     for name, value in settings.items():
         if isinstance(value, dict):
             _check_files(work, value)

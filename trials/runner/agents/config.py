@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Kit:
+class AgentConfig:
     runner: str  # module:name of what makes the agent; empty if this worker lacks it
     options: Mapping[str, Any]  # with their defaults
     service: ModelService

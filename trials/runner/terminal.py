@@ -11,7 +11,7 @@ from trials.core.outcomes import Reason
 from trials.runner.control import POLL_SEC, Deadline, Fault, Stop
 from trials.runner.docker.execs import close_stream
 from trials.runner.output import Excerpt, Tail
-from trials.runner.sandbox import TERMINAL_COLUMNS, TERMINAL_ROWS, Command, Ran
+from trials.runner.sandbox import TERMINAL_COLUMNS, TERMINAL_ROWS, Command, ExecResult
 
 _START = f'read -r go; cd "$1" 2>/dev/null; stty cols {TERMINAL_COLUMNS} rows {TERMINAL_ROWS}; echo ready; exec bash -l'
 _START_TIMEOUT_SEC = 60
@@ -68,7 +68,7 @@ class DockerTerminal:
         self._stop.sleep(seconds)
         on_output(self._take(0))
 
-    def run(self, line: str, deadline: Deadline, on_output: Callable[[bytes], None]) -> Ran:
+    def run(self, line: str, deadline: Deadline, on_output: Callable[[bytes], None]) -> ExecResult:
         # The mark is an escape sequence that terminals do not show, and the echo of its command cannot match it.
         token = secrets.token_hex(4)
         mark = re.compile(rb"\x1b\]%s;(\d+);(\d+)\x07" % token.encode())
@@ -82,11 +82,11 @@ class DockerTerminal:
             if found := mark.search(recent := recent[-64:] + data):
                 self._session = self._session or int(found[2])
                 deadline.check_undisturbed()
-                return Ran(int(found[1]), output.text(), self._session)
+                return ExecResult(int(found[1]), output.text(), self._session)
             if not was_open:
-                return Ran(1, output.text(), self._session)
+                return ExecResult(1, output.text(), self._session)
         self.kill()
-        return Ran(None, output.text(), self._session)
+        return ExecResult(None, output.text(), self._session)
 
     def kill(self) -> None:
         if self._session:

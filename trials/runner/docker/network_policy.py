@@ -11,8 +11,8 @@ from trials.core.outcomes import Reason
 from trials.formats.tasks.spec import Network
 from trials.runner.control import POLL_SEC, Deadline, Fault
 from trials.runner.docker.engine import engine_faults
-from trials.runner.docker.holdings import Holdings
 from trials.runner.docker.networks import Networks
+from trials.runner.docker.resources import Resources
 from trials.runner.scripts import source
 
 NO_NETWORK = "none"
@@ -26,8 +26,8 @@ def proxy_variables(neighbours: Sequence[str] = ()) -> dict[str, str]:
     return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
-class Wiring:
-    def __init__(self, held: Holdings, networks: Networks) -> None:
+class NetworkPolicy:
+    def __init__(self, held: Resources, networks: Networks) -> None:
         self._held, self._networks, self._api = held, networks, held.api
         self.policy: Network | None = None
         self.members: list[str] = []

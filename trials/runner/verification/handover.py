@@ -19,11 +19,11 @@ from trials.core.outcomes import Reason
 from trials.formats.rewards import CTRF, REWARD_JSON, REWARD_TEXT
 from trials.formats.tasks.spec import HANDOVER_MANIFEST, MAIN_SERVICE, Artifact, CollectHook
 from trials.runner.assignment import Assignment
-from trials.runner.baseline import Baseline
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault
 from trials.runner.recorder import ALERT
 from trials.runner.sandbox import ROOT, Command, Sandbox, SandboxFile
+from trials.runner.verification.baseline import Baseline
 
 MAX_BYTES = 4 << 30
 MAX_FILES = 200_000

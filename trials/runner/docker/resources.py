@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 _numbers = count(1)
 
 
-class Holdings:
+class Resources:
     def __init__(self, engine: Engine, images: Images, connection: Connection, work: Assignment) -> None:
         self.connection, self.api, self.work, self.images = connection, connection.api, work, images
         self.labels = engine.labels(work.attempt_id)

@@ -55,7 +55,7 @@ def assign(attempt: Attempt, keyring: Keyring, recorder: Recorder, stop: Stop) -
         agent=entry.agent,
         model=entry.model,
         options=materials.options,
-        kit=equipping.kit_for(attempt, keyring.values, materials),
+        agent_config=equipping.kit_for(attempt, keyring.values, materials),
         queued_at=(trial.queued_at or job.created_at).timestamp(),
         backoff_sec=settings.BACKOFF_SEC,
         list_changes=settings.LIST_CHANGES,

@@ -23,12 +23,13 @@ from trials.formats import folders
 from trials.formats.tasks import compose_file, harbor_task
 from trials.formats.tasks.spec import EnvironmentSpec
 from trials.runner.control import Deadline, Fault
-from trials.runner.docker import compose_config, compose_mounts, programs
+from trials.runner.docker import programs
+from trials.runner.docker.compose import config, mounts
 from trials.runner.docker.container import Container, Sidecar
-from trials.runner.docker.holdings import Holdings
+from trials.runner.docker.network_policy import NetworkPolicy, proxy_variables
 from trials.runner.docker.networks import Networks
+from trials.runner.docker.resources import Resources
 from trials.runner.docker.startup import Startup, health_check
-from trials.runner.docker.wiring import Wiring, proxy_variables
 from trials.runner.environment import log_folders
 
 Service = dict[str, Any]
@@ -39,12 +40,12 @@ _LOOK_AGAIN_SEC = 0.2
 
 
 class Project:
-    def __init__(self, held: Holdings, networks: Networks, wiring: Wiring) -> None:
+    def __init__(self, held: Resources, networks: Networks, wiring: NetworkPolicy) -> None:
         self._held, self._networks, self._wiring = held, networks, wiring
         self._work, self._api, self._environment = held.work, held.api, held.work.task.environment
         assert self._environment.compose
         self._spec = self._environment.compose
-        self._document = compose_config.resolve(self._work, self._spec, held.name)
+        self._document = config.resolve(self._work, self._spec, held.name)
         self._services: dict[str, Service] = self._document["services"]
 
     def start(self, storage_limit: Callable[[str], dict[str, Any] | None]) -> Container:
@@ -57,7 +58,7 @@ class Project:
         self._apply_task_settings(main, storage_limit(main["image"]) if "build" not in main else None)
         startup = self._take_over_start(main)
         networks = self._make_networks()
-        compose_mounts.replace(self._held, self._document, main, posixpath.dirname(self._spec.file))
+        mounts.replace(self._held, self._document, main, posixpath.dirname(self._spec.file))
 
         deadline = Deadline(work.limits.build_timeout_sec)
         self._held.has_compose_project = True
@@ -178,7 +179,7 @@ class Project:
     def _up(self, deadline: Deadline, how: str) -> None:
         arguments, given = ["-f", "-", "up", "--no-recreate", how], json.dumps(self._document).encode()
         env = programs.engine_variables() | {"COMPOSE_HTTP_TIMEOUT": "300"}
-        compose_config.call(self._work, self._held.name, arguments, env, deadline, given, diagnose=self._failure)
+        config.call(self._work, self._held.name, arguments, env, deadline, given, diagnose=self._failure)
 
     def _await_health(self, deadline: Deadline) -> None:
         """As `up --wait`, which Compose 1 lacks."""
@@ -212,12 +213,12 @@ class Project:
         containers, configs = {}, {}
         for found in self._held.services():
             name, kind = _name(found), Container if _name(found) == self._spec.service else Sidecar
-            config = configs[name] = self._api.inspect_container(found["Id"])["Config"]
-            workdir = config["WorkingDir"] or "/"
+            settings = configs[name] = self._api.inspect_container(found["Id"])["Config"]
+            workdir = settings["WorkingDir"] or "/"
             containers[name] = kind(
                 self._held.connection, found["Id"], found["ImageID"], workdir, self._work.stop, self._wiring
             )
-            containers[name].user = config["User"]
+            containers[name].user = settings["User"]
         main = containers.pop(self._spec.service)
         main.sidecars = containers
         if self._work.task.format != harbor_task.FORMAT:  # a Harbor task has been awaited, with all its services

@@ -10,13 +10,13 @@ from typing import Any
 
 from trials.formats.tasks import harbor_task
 from trials.formats.tasks.compose_trust import LOG_SOURCES, Mount, mount_of, own_path
-from trials.runner.docker.holdings import Holdings
+from trials.runner.docker.resources import Resources
 from trials.runner.sandbox import Upload
 
 _SHELF = "evalsite-files"  # no volume of the task's can have this name, since theirs get a prefix
 
 
-def replace(held: Holdings, document: dict[str, Any], main: dict[str, Any], folder: str) -> None:
+def replace(held: Resources, document: dict[str, Any], main: dict[str, Any], folder: str) -> None:
     volumes = document.get("volumes") or {}
     for key, settings in volumes.items():
         if not (settings := settings or {}).get("external"):
@@ -63,7 +63,7 @@ def _bind(source: str, target: str, read_only: bool = False) -> dict[str, Any]:
 class _Copies:
     """Each source is copied by itself. Were one inside another, a service could swap it for a link to the host."""
 
-    def __init__(self, held: Holdings, folder: str) -> None:
+    def __init__(self, held: Resources, folder: str) -> None:
         self._held, self._folder = held, folder
         self._numbers: dict[Path, int] = {}
         self._volume: dict[str, Any] = {}

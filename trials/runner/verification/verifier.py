@@ -12,14 +12,15 @@ from trials.core.outcomes import PASS_MARK, Reason, counted_key
 from trials.core.records import Grade
 from trials.formats import folders, parsers, rewards
 from trials.formats.tasks.terminal_bench_task import TEST_SCRIPT
-from trials.runner import environment, handover, tampering
+from trials.runner import environment
 from trials.runner.assignment import Assignment
-from trials.runner.baseline import Baseline
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault
 from trials.runner.output import Tail
-from trials.runner.sandbox import ROOT, TERMINAL_COLUMNS, Command, Ran, Sandbox, as_if_typed, uploading
+from trials.runner.sandbox import ROOT, TERMINAL_COLUMNS, Command, ExecResult, Sandbox, as_if_typed, uploading
 from trials.runner.scripts import source
+from trials.runner.verification import handover, tampering
+from trials.runner.verification.baseline import Baseline
 
 _RESULT_FILES = {
     rewards.REWARD_JSON: rewards.MAX_REWARD_BYTES,
@@ -110,7 +111,7 @@ def _keep_logs(work: Assignment, sandbox: Sandbox, names: list[str]) -> None:
         collect(sandbox, f"/logs/{name}", work.recorder.files, work.file_name(name))
 
 
-def _run_tests(work: Assignment, sandbox: Sandbox) -> tuple[Ran, Verification, dict[str, bytes]]:
+def _run_tests(work: Assignment, sandbox: Sandbox) -> tuple[ExecResult, Verification, dict[str, bytes]]:
     spec = work.task.verifier
     sandbox.set_network(work.task.verifier_network)
     with uploading(sandbox) as upload:
@@ -130,7 +131,7 @@ def _run_tests(work: Assignment, sandbox: Sandbox) -> tuple[Ran, Verification, d
     return ran, _read(work, ran, files, ""), files
 
 
-def _run_printing_tests(work: Assignment, sandbox: Sandbox, deadline: Deadline) -> tuple[Ran, str]:
+def _run_printing_tests(work: Assignment, sandbox: Sandbox, deadline: Deadline) -> tuple[ExecResult, str]:
     spec, line, printed = work.task.verifier, f"bash /tests/{TEST_SCRIPT}", Tail(parsers.MAX_OUTPUT_BYTES)
 
     def show(data: bytes) -> None:
@@ -144,7 +145,7 @@ def _run_printing_tests(work: Assignment, sandbox: Sandbox, deadline: Deadline) 
     return ran, printed.marked().decode(errors="replace")
 
 
-def _read(work: Assignment, ran: Ran, files: dict[str, bytes], printed: str) -> Verification:
+def _read(work: Assignment, ran: ExecResult, files: dict[str, bytes], printed: str) -> Verification:
     spec = work.task.verifier
     tests = rewards.read_ctrf(files.get(rewards.CTRF, b""))
     grade = Grade(tests=tests, output=ran.output, tests_digest=spec.tests_digest, step=work.step_name)

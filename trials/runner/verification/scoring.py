@@ -10,7 +10,7 @@ from trials.formats.rewards import NoReward, require_counted
 from trials.runner.agents.base import Ending
 from trials.runner.assignment import Assignment
 from trials.runner.recorder import ALERT
-from trials.runner.verifier import Verification
+from trials.runner.verification.verifier import Verification
 
 
 class Score:

@@ -10,7 +10,7 @@ from trials.models import ConnectionTest, Worker
 from trials.runner.agents import service
 from trials.runner.agents.call_failure import CallFailed
 from trials.runner.agents.model_client import call_once, load_litellm
-from trials.worker.assigning import Keyring
+from trials.worker.assignment import Keyring
 
 _TIMEOUT_SEC = 60
 _MAX_TOKENS = 16

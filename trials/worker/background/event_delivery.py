@@ -18,7 +18,7 @@ _LAST_ROUND_SEC = 5
 logger = logging.getLogger(__name__)
 
 
-class Courier:
+class EventDelivery:
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
         self._closing = threading.Event()

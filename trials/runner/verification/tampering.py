@@ -9,10 +9,10 @@ from trials.core.outcomes import PASS_MARK, Reason
 from trials.formats import folders
 from trials.formats.rewards import REWARD_JSON, REWARD_TEXT, NoReward, read_rewards
 from trials.runner.assignment import Assignment
-from trials.runner.baseline import Baseline, processes_in, reported
 from trials.runner.control import Deadline, Fault
 from trials.runner.sandbox import ROOT, Command, Sandbox
 from trials.runner.scripts import script
+from trials.runner.verification.baseline import Baseline, processes_in, reported
 
 _CLEAR_TIMEOUT_SEC = 120
 _DONE = "cleared"
