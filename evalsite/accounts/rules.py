@@ -33,7 +33,7 @@ _ROUTES = {
     VIEWERS_READ: """
         home jobs job trials trial reruns rerun-list datasets dataset dataset-labels entries workers import-report
         job-regrade regrade attempt-gradings snapshots
-        dataset-addition dataset-changes task-scaffold task-files task-file task-changes
+        dataset-load dataset-changes task-scaffold task-files task-file task-changes
         attempt-log attempt-log-part attempt-log-socket attempt-file attempt-trajectory attempt-step
         attempt-recording search job-first-failure job-gate
         leaderboard compare side-by-side task export activity metrics api-docs api-schema

@@ -9,9 +9,10 @@ from pydantic import Field
 from evalsite.accounts.guard import user_of
 from evalsite.api.common import Calls
 from evalsite.api.schemas import Id
+from trials import operations
 from trials.importing import moving, uploads
 from trials.importing.report import JobReport
-from trials.models import Job, Upload
+from trials.models import Job, Operation
 from trials.web.importing.forms import ChoicesForm
 
 calls = Calls(tags=["Imports"])
@@ -42,15 +43,11 @@ class ImportOut(Schema):
     page: str = Field(validation_alias="get_absolute_url")
 
     @staticmethod
-    def resolve_state(upload: Upload) -> str:
-        return "running" if upload.finished_at is None else "failed" if upload.failure else "finished"
-
-    @staticmethod
-    def resolve_jobs(upload: Upload) -> list[JobReport]:
+    def resolve_jobs(upload: Operation) -> list[JobReport]:
         return uploads.report_of(upload).jobs
 
     @staticmethod
-    def resolve_notes(upload: Upload) -> dict[str, list[str]]:
+    def resolve_notes(upload: Operation) -> dict[str, list[str]]:
         return {title: lines.shown for title, lines in uploads.report_of(upload).sections}
 
 
@@ -71,7 +68,7 @@ def start_import(
     dataset: Form[str] = "",
     agent: Form[str] = "",
     model: Form[str] = "",
-) -> Status[Upload]:
+) -> Status[Operation]:
     """Upload archives or result files of Harbor, Terminal-Bench or Goose. Importing again adds only what is new.
 
     `dataset`, `agent` and `model` stand in for those that the files name.
@@ -81,11 +78,9 @@ def start_import(
 
 
 @calls.get("imports/{int:import_id}", response=ImportOut, url_name="import")
-def get_import(request: HttpRequest, import_id: Id) -> Upload:
+def get_import(request: HttpRequest, import_id: Id) -> Operation:
     """How far an import is, and then its report."""
-    upload = get_object_or_404(Upload, pk=import_id)
-    uploads.notice_if_interrupted(upload)
-    return upload
+    return get_object_or_404(operations.of_kind(Operation.Kind.IMPORT), pk=import_id)
 
 
 @calls.post("jobs/{int:job_id}/move", response=Moved, url_name="job-move")

@@ -18,9 +18,10 @@ from evalsite.api.schemas import Id, JobDetail, JobOut, Launched, Request, Reque
 from evalsite.models import LaunchKey
 from leaderboards.reports import reporting
 from leaderboards.reports.gating import GateResult, gate
+from trials import operations
 from trials.core.errors import InputError
 from trials.core.outcomes import Outcome, Reason
-from trials.importing import importer, uploads
+from trials.importing import importer
 from trials.jobs import lifecycle, removal
 from trials.jobs.launch import launching, planning
 from trials.jobs.launch.job_specs import JobSpec
@@ -114,7 +115,7 @@ def get_job(request: HttpRequest, job_id: Id) -> Job:
 def delete_job(request: HttpRequest, job_id: Id) -> Status[None]:
     """Delete a finished job with its trials, logs and files."""
     removal.delete_job(_job(job_id))
-    uploads.in_background(importer.tidy)
+    operations.in_background(importer.tidy)
     return Status(204, None)
 
 

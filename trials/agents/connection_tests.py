@@ -1,22 +1,16 @@
-"""Asks a worker to call a model once, and keeps what it found."""
-
-from datetime import timedelta
+"""Asks a worker to call a model once, since the web process may have neither the key nor the route."""
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
+from trials import operations
 from trials.agents import endpoints
 from trials.core import providers
 from trials.core.errors import InputError
-from trials.models import ConnectionTest, Worker
+from trials.models import Operation, Worker
 from trials.models.workers import missing_variables
 
-# Past this, the worker that took it, or could have, is gone.
-PATIENCE = timedelta(minutes=3)
-_KEPT = 50
 
-
-def request(model: str) -> ConnectionTest:
+def request(model: str) -> Operation:
     """Refuses at once what no running worker could do."""
     if not (workers := list(Worker.objects.serving())):
         raise InputError("A worker makes the call, and none is running. Start `evalsite serve` or `evalsite worker`.")
@@ -25,33 +19,23 @@ def request(model: str) -> ConnectionTest:
     )
 
 
-def request_here(model: str, host: str, variables: list[str]) -> ConnectionTest:
+def request_here(model: str, host: str, variables: list[str]) -> Operation:
     """For a caller that makes the call itself."""
     return _create(model, [variables], "{} is not set.", worker=host)
 
 
-def _create(model: str, variable_sets: list[list[str]], complaint: str, worker: str = "") -> ConnectionTest:
+def _create(model: str, variable_sets: list[list[str]], complaint: str, worker: str = "") -> Operation:
     model = providers.model_name(model)
     endpoints.check_provider(model)
     needs = endpoints.key_needs(model)
     if lacking := min((missing_variables(needs, names) for names in variable_sets), key=len):
         raise InputError(complaint.format(lacking[0]))
-    test = ConnectionTest.objects.create(model=model, needs=needs, worker=worker)
-    ConnectionTest.objects.filter(pk__lte=test.pk - _KEPT).delete()
-    return test
+    return operations.create(Operation.Kind.CONNECTION_TEST, model, worker=worker)
 
 
-def waiting() -> QuerySet[ConnectionTest]:
-    return ConnectionTest.objects.filter(worker="", requested_at__gte=timezone.now() - PATIENCE)
+def waiting() -> QuerySet[Operation]:
+    return operations.of_kind(Operation.Kind.CONNECTION_TEST).filter(worker="", finished_at=None)
 
 
-def take(test: ConnectionTest, worker: str) -> bool:
+def take(test: Operation, worker: str) -> bool:
     return bool(waiting().filter(pk=test.pk).update(worker=worker))
-
-
-def finish(test: ConnectionTest, succeeded: bool, message: str) -> None:
-    ConnectionTest.objects.filter(pk=test.pk).update(succeeded=succeeded, message=message)
-
-
-def is_abandoned(test: ConnectionTest) -> bool:
-    return test.succeeded is None and timezone.now() - test.requested_at > PATIENCE

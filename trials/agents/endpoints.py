@@ -9,7 +9,7 @@ from trials.core import prices, providers
 from trials.core.errors import InputError
 from trials.core.outcomes import Outcome
 from trials.events import activity
-from trials.models import Attempt, ConnectionTest, Endpoint, Entry, Lane, Price
+from trials.models import Attempt, Endpoint, Entry, Lane, Operation, Price
 
 _KNOWN_MODELS = 50
 
@@ -82,7 +82,8 @@ def at_their_limit(models_in_use: Iterable[str]) -> dict[str, int]:
 def known_models() -> list[str]:
     """To suggest in a form."""
     used = Entry.objects.filter(model__contains="/").order_by("-pk").values_list("model", flat=True)[:_KNOWN_MODELS]
-    tested = ConnectionTest.objects.filter(succeeded=True).values_list("model", flat=True)
+    tests = Operation.objects.filter(kind=Operation.Kind.CONNECTION_TEST, finished_at__isnull=False, failure="")
+    tested = tests.values_list("name", flat=True)
     return sorted({*used, *tested, *Price.objects.values_list("model", flat=True)})
 
 

@@ -15,11 +15,9 @@ from pathlib import Path, PurePosixPath
 from trials.core.errors import InputError
 from trials.core.masking import mask_shapes
 from trials.formats.tasks.discovery import READERS
+from trials.operations import Progress
 
 TIMEOUT_SEC = 1800
-
-# What is being done, how much of it is done, and of how much (0: not known).
-Progress = Callable[[str, int, int], None]
 
 _URL = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 _GITHUB_PAGE = re.compile(r"(https://github\.com/[^/#]+/[^/#]+)/(?:tree|commit)/([^/#]+)/?([^#]*)")

@@ -14,6 +14,7 @@ from trials.core.masking import mask_shapes
 from trials.datasets import git
 from trials.datasets.public_datasets import PUBLIC_DATASETS, PublicDataset
 from trials.formats import archives
+from trials.operations import Progress
 
 _SUFFIX = re.compile(r"\.(?:git|zip|tgz|tar(?:\.(?:gz|bz2|xz))?)$", re.IGNORECASE)
 
@@ -32,7 +33,7 @@ def unwatched(doing: str, done: int, total: int) -> None:
 
 
 @contextmanager
-def opened(source: str, uploaded_as: str = "", progress: git.Progress = unwatched) -> Iterator[Source]:
+def opened(source: str, uploaded_as: str = "", progress: Progress = unwatched) -> Iterator[Source]:
     if not source.strip() or not source.isprintable():
         raise InputError("Name a folder, an archive or a git URL.")
     path = Path(os.path.realpath(os.path.expanduser(source)))  # noqa: PTH111 - Path's raises for an unknown user
@@ -50,7 +51,7 @@ def opened(source: str, uploaded_as: str = "", progress: git.Progress = unwatche
             raise InputError(f"{mask_shapes(source)} is not a folder, an archive or a git URL.")
 
 
-def _fetch(address: git.Address, checkout: Path, progress: git.Progress) -> Source:
+def _fetch(address: git.Address, checkout: Path, progress: Progress) -> Source:
     commit = git.check_out(address, checkout, progress)
     folder = Path(os.path.realpath(checkout / address.folder.strip("/")))
     if not os.path.isdir(folder) or not folder.is_relative_to(checkout):  # noqa: PTH112 - as above

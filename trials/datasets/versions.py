@@ -17,8 +17,8 @@ from trials.events import activity
 from trials.formats.label_sheet import LABELS
 from trials.formats.results.checksums import harbor_checksum
 from trials.formats.tasks.discovery import FoundTask, Problem, Scan, scan
-from trials.importing import rewards
 from trials.models import Dataset, DatasetVersion, Task
+from trials.operations import Progress
 from trials.storage import task_files
 
 STARTER_NAME = "starter"
@@ -34,7 +34,7 @@ class Added:
     problems: list[Problem] = field(default_factory=list)  # the tasks that could not be read this time
 
 
-def add(source: str, name: str = "", uploaded_as: str = "", progress: git.Progress = sources.unwatched) -> Added:
+def add(source: str, name: str = "", uploaded_as: str = "", progress: Progress = sources.unwatched) -> Added:
     if not uploaded_as:
         check_may_read(source)
     return _add(source, name, uploaded_as, progress)
@@ -45,7 +45,7 @@ def check_may_read(source: str) -> None:
         activity.require_admin("read a folder or a git URL on the server. Upload an archive of the tasks instead")
 
 
-def sync(dataset: Dataset, ref: str | None = None, progress: git.Progress = sources.unwatched) -> Added:
+def sync(dataset: Dataset, ref: str | None = None, progress: Progress = sources.unwatched) -> Added:
     """Read the dataset's source again. An empty `ref` is the repository's default branch."""
     return _add(sync_source(dataset, ref), dataset.name, progress=progress)
 
@@ -88,10 +88,9 @@ def set_reward_key(dataset: Dataset, key: str) -> None:
         dataset.reward_key = key
         dataset.save(update_fields=["reward_key"])
         activity.record("changed", dataset, f"the reward that counts: {key or 'the default'}")
-        rewards.judge_again(dataset)
 
 
-def _add(source: str, name: str, uploaded_as: str = "", progress: git.Progress = sources.unwatched) -> Added:
+def _add(source: str, name: str, uploaded_as: str = "", progress: Progress = sources.unwatched) -> Added:
     name = name and checked_name(name, "A dataset")
     if "@" in name and (meant := dataset_names.look_up(name)) and meant.version:
         raise InputError(f"{name} is a version of {meant.dataset}. To add a new version, give the name alone.")

@@ -1,13 +1,12 @@
 from trials.models.activity import Activity
-from trials.models.additions import Addition
-from trials.models.agents import ConnectionTest, Endpoint, Price, SavedAgent
+from trials.models.agents import Endpoint, Price, SavedAgent
 from trials.models.attempts import Attempt, LogChunk, Step, VerifierResult, Void
 from trials.models.datasets import Dataset, DatasetVersion, Task
 from trials.models.entries import Entry
 from trials.models.events import Delivery
 from trials.models.jobs import COST_UNKNOWN, COUNTED, UNJUDGED, Job, Lane, Trial
+from trials.models.operations import Operation
 from trials.models.regrades import Regrade, RegradedAttempt, RegradedTask, Snapshot
-from trials.models.uploads import Upload
 from trials.models.workers import Installation, Worker
 
 __all__ = [
@@ -15,9 +14,7 @@ __all__ = [
     "COUNTED",
     "UNJUDGED",
     "Activity",
-    "Addition",
     "Attempt",
-    "ConnectionTest",
     "Dataset",
     "DatasetVersion",
     "Delivery",
@@ -27,6 +24,7 @@ __all__ = [
     "Job",
     "Lane",
     "LogChunk",
+    "Operation",
     "Price",
     "Regrade",
     "RegradedAttempt",
@@ -36,7 +34,6 @@ __all__ = [
     "Step",
     "Task",
     "Trial",
-    "Upload",
     "VerifierResult",
     "Void",
     "Worker",

@@ -69,20 +69,3 @@ class Price(models.Model):
             "out": self.output_usd,
         }
         return ", ".join(f"${usd:g} {what}" for what, usd in rates.items() if usd is not None)
-
-
-class ConnectionTest(models.Model):
-    """One short call to a model, made by a worker: the web process may have neither the key nor the route."""
-
-    model = models.CharField(max_length=300)
-    needs = models.JSONField(default=list)  # as a lane's
-    requested_at = models.DateTimeField(default=timezone.now)
-    worker = models.CharField(max_length=300, blank=True)  # empty until one takes it
-    succeeded = models.BooleanField(null=True)
-    message = models.TextField(blank=True)
-
-    class Meta:
-        ordering = ["-id"]
-
-    def __str__(self) -> str:
-        return f"test of {self.model}"

@@ -10,12 +10,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from evalsite.management import following
 from evalsite.management.base import EvalsiteCommand, system_user
+from trials import operations
 from trials.core.errors import Exit, InputError
 from trials.core.figures import counted
 from trials.core.names import checked_name, printable
-from trials.datasets import git, labels, task_changes, versions
+from trials.datasets import labels, task_changes, versions
 from trials.datasets.public_datasets import PUBLIC_DATASETS
 from trials.formats import label_sheet
+from trials.importing import rewards
 from trials.jobs.launch import dataset_checks, planning
 from trials.models import Dataset, DatasetVersion
 
@@ -71,6 +73,7 @@ class Command(EvalsiteCommand):
         added = _with_progress(partial(versions.add, source, name, ""))
         if reward_key is not None:
             versions.set_reward_key(added.version.dataset, reward_key)
+            rewards.judge_again(added.version.dataset)
         self._tell(added)
 
     def _sync(self, name: str, ref: str | None, **_: Any) -> None:
@@ -151,7 +154,7 @@ class Command(EvalsiteCommand):
             self._say(f"{dataset} is trusted: its tasks, in later versions too, may control a worker's machine.")
 
 
-def _with_progress(add: Callable[[git.Progress], versions.Added]) -> versions.Added:
+def _with_progress(add: Callable[[operations.Progress], versions.Added]) -> versions.Added:
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

@@ -73,6 +73,5 @@ class Command(EvalsiteCommand):
         keyring = Keyring({})
         test = connection_tests.request_here(model, socket.gethostname(), list(keyring.values))
         perform(test, keyring)
-        test.refresh_from_db()
-        self._say(test.message)
-        sys.exit(Exit.DONE if test.succeeded else Exit.CANNOT_JUDGE)
+        self._say(test.failure or test.result["message"])
+        sys.exit(Exit.CANNOT_JUDGE if test.failure else Exit.DONE)

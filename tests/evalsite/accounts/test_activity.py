@@ -39,7 +39,7 @@ def through_the_api(results):
 
 @pytest.mark.parametrize("act", [through_the_browser, through_the_api])
 def test_each_change_is_logged_once_and_outlives_its_job(results, act, monkeypatch):
-    monkeypatch.setattr("trials.importing.uploads.in_background", lambda work: work())
+    monkeypatch.setattr("trials.operations.in_background", lambda work: work())
     assert logged() == []  # what workers do is no one's doing
     via = act(results)
     actions = ["added", "launched", "voided", "re-ran", "cancelled", "deleted"]

@@ -16,7 +16,7 @@ CHECKS = [not_a_server_error, response_schema_conformance, status_code_conforman
 
 @pytest.fixture
 def schema(results, monkeypatch):
-    monkeypatch.setattr("trials.importing.uploads.in_background", lambda work: work())
+    monkeypatch.setattr("trials.operations.in_background", lambda work: work())
     document = with_token("viewer").get("/api/openapi.json").json()
     # As Django's own test client does: the test's transaction needs its connection.
     for signal in (signals.request_started, signals.request_finished):

@@ -97,7 +97,7 @@ def test_a_connection_test_gives_the_true_cause(models):
     models.models["good"] = lambda request: Raw("<html>Log in</html>", content_type="text/html")
     perform(test := connection_tests.request_here("local/good", "here", []), Keyring({}))
     test.refresh_from_db()
-    assert "(HTTP 200): The answer is not a model's reply" in test.message
+    assert "(HTTP 200): The answer is not a model's reply" in test.failure
 
 
 def save_agent(admin, run, *names):

@@ -10,7 +10,7 @@ from tests.browser import browser, page, visitor  # noqa: F401
 from tests.factories import FAIL, PASS, play, write_task
 from tests.harness import wait_for
 from trials.datasets import versions
-from trials.models import Addition, Dataset
+from trials.models import Dataset, Operation
 
 SCRIPT = "<script>alert(1)</script>"
 
@@ -61,9 +61,9 @@ def test_an_upload_names_its_broken_and_refused_tasks(admin_client, tmp_path):
     assert "Give one source" in admin_client.post(reverse("datasets"), {}).text
 
 
-def test_an_addition_that_a_stopped_server_left_says_so(admin_client):
-    addition = Addition.objects.create(source="somewhere", seen_at=timezone.now() - timedelta(minutes=5))
-    assert "The server stopped" in admin_client.get(addition.get_absolute_url()).text
+def test_a_load_that_a_stopped_server_left_says_so(admin_client):
+    load = Operation.objects.create(kind="dataset_load", name="x", created_at=timezone.now() - timedelta(minutes=5))
+    assert "The server stopped" in admin_client.get(load.get_absolute_url()).text
 
 
 def test_a_tasks_files_are_only_ever_text(admin_client, tmp_path):

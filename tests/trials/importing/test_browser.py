@@ -9,7 +9,7 @@ from tests.browser import browser, page, visitor  # noqa: F401
 from tests.harness import wait_for
 from tests.trials.importing.files import harbor_job, harbor_trial, raised, tb_row, tb_run, trajectory, write
 from trials.importing import importer
-from trials.models import Attempt, Entry, Job, Task, Upload
+from trials.models import Attempt, Entry, Job, Operation, Task
 from trials.storage.mutex import holding
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -68,7 +68,7 @@ def test_files_archives_and_mistakes(visitor, tmp_path):  # noqa: F811
     expect(visitor.get_by_role("alert")).to_contain_text("notes.txt: it is not valid JSON", timeout=30_000)
     upload(visitor, "Choose files", [])
     expect(visitor.get_by_role("alert")).to_contain_text("Choose a folder")
-    wait_for(lambda: not Upload.objects.filter(finished_at=None).exists())
+    wait_for(lambda: not Operation.objects.filter(finished_at=None).exists())
 
 
 def test_moving_a_job(visitor, load, tmp_path):  # noqa: F811
@@ -84,5 +84,5 @@ def test_moving_a_job(visitor, load, tmp_path):  # noqa: F811
 
 
 def test_an_upload_whose_server_died_says_so(user_client):
-    dead = Upload.objects.create(name="big.zip", doing="Reading", seen_at=timezone.now() - timedelta(minutes=1))
+    dead = Operation.objects.create(kind="import", name="big.zip", created_at=timezone.now() - timedelta(minutes=1))
     assert "The server stopped during this import" in user_client.get(dead.get_absolute_url()).text

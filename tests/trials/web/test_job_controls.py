@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from evalsite.api.schemas import JobOut
 from tests.factories import PASS, make_job, make_worker, play
 from tests.trials.web.evidence import rows, words
+from trials import operations
 from trials.core.outcomes import Phase, Reason
 from trials.core.records import Verdict
-from trials.importing import uploads
 from trials.jobs import lifecycle
 from trials.models import Job
 
@@ -95,7 +95,7 @@ def test_deleting_a_job_from_its_live_page_leads_to_the_list(visitor, tmp_path, 
     job = make_job(tmp_path)
     play(PASS)
     # The job is gone and the answer is late, so that the page would ask for itself in between.
-    monkeypatch.setattr(uploads, "in_background", lambda work: time.sleep(2.5))
+    monkeypatch.setattr(operations, "in_background", lambda work: time.sleep(2.5))
     visitor.visit(job.get_absolute_url())
     visitor.on("dialog", lambda dialog: dialog.accept())
     visitor.locator("#more summary").click()

@@ -7,10 +7,11 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
+from trials import operations
 from trials.agents import connection_tests, endpoints
 from trials.agents.overview import provider_rows
 from trials.core.errors import InputError
-from trials.models import ConnectionTest, Endpoint, Price
+from trials.models import Endpoint, Operation, Price
 from trials.web.agents.forms import EndpointForm, PriceForm
 from trials.web.agents.tables import PriceTable, ProviderTable, TestTable
 from trials.web.common.actions import action
@@ -21,7 +22,7 @@ from trials.web.common.live import every, live
 @live(lambda: every(2))
 def models(request: HttpRequest) -> HttpResponseBase:
     providers, prices = ProviderTable(provider_rows()), PriceTable(Price.objects.all())
-    tests = TestTable(ConnectionTest.objects.all())
+    tests = TestTable(operations.of_kind(Operation.Kind.CONNECTION_TEST))
     context = {
         "providers": paged(request, providers, None),
         "prices": paged(request, prices),

@@ -5,10 +5,9 @@ from typing import Any
 import django_tables2 as tables
 from django.utils.html import format_html, format_html_join
 
-from trials.agents import connection_tests
 from trials.agents.kinds import AgentKind
 from trials.agents.overview import ProviderRow
-from trials.models import ConnectionTest
+from trials.models import Operation
 from trials.web.common.base_tables import FIGURE, MINOR, MINOR_FIGURE, NAME, BaseTable
 from trials.web.common.columns import ExportOnly, Shown, When, outcome_label
 
@@ -50,22 +49,23 @@ class ProviderTable(BaseTable):
 class TestTable(BaseTable):
     csv_name = "connection-tests"
 
-    model = tables.Column(attrs=NAME)
+    model = tables.Column("Model", accessor="name", attrs=NAME)
     result = tables.Column(empty_values=())
     message = tables.Column("Details", empty_values=(), attrs={"cell": {"class": "name"}})
     worker = tables.Column(attrs=MINOR)
-    requested_at = When("Asked", attrs=MINOR_FIGURE)
+    requested_at = When("Asked", accessor="created_at", attrs=MINOR_FIGURE)
 
     class Meta:
         prefix = "tests-"
         orderable = False
         row_attrs = {"id": lambda record: f"test-{record.pk}"}
 
-    def render_result(self, record: ConnectionTest) -> str:
-        if record.succeeded is not None:
-            return outcome_label("passed", "Works") if record.succeeded else outcome_label("error", "Fails")
-        if connection_tests.is_abandoned(record):
-            return outcome_label("cancelled", "The worker stopped")
+    def render_message(self, record: Operation) -> str:
+        return record.failure or str(record.result.get("message", ""))
+
+    def render_result(self, record: Operation) -> str:
+        if record.finished_at:
+            return outcome_label("error", "Fails") if record.failure else outcome_label("passed", "Works")
         return outcome_label("running", "Calling") if record.worker else outcome_label("pending", "Waiting")
 
 

@@ -1,15 +1,13 @@
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from django import forms
-from django.core.files.uploadedfile import UploadedFile
 
+from trials import operations
 from trials.core.errors import InputError
 from trials.core.names import checked_name
-from trials.datasets import additions, versions
-from trials.datasets.git import Progress
-from trials.models import Addition, Dataset
+from trials.datasets import versions
+from trials.models import Dataset, Operation
 from trials.web.common.forms import PlainForm
 
 
@@ -36,32 +34,18 @@ class DatasetForm(PlainForm):
         required=False, help_text="Optional. An existing dataset's name makes a new version of that dataset."
     )
 
-    def start(self) -> Addition:
+    def start(self) -> Operation:
         source, archive, name = (self.checked()[field] for field in ("source", "archive", "name"))
         if bool(source) == bool(archive):
             raise InputError("Give one source: a folder, a git URL or an archive.")
         name = name and checked_name(name, "A dataset")
+        if source:
+            versions.check_may_read(source)
+        uploaded_as = archive.name if archive else ""
+        load = operations.create(Operation.Kind.DATASET_LOAD, source or uploaded_as)
         if archive:
-            return _start_upload(archive, name)
-        versions.check_may_read(source)
-        return additions.start(source, partial(versions.add, source, name, ""))
-
-
-def _start_upload(archive: "UploadedFile[bytes]", name: str) -> Addition:
-    scratch = TemporaryDirectory(prefix="evalsite-")
-    path, uploaded_as = Path(scratch.name, "upload"), archive.name or "upload"
-    try:
-        with path.open("wb") as file:
-            file.writelines(archive.chunks())
-    except OSError as error:
-        scratch.cleanup()
-        raise InputError(f"The upload could not be stored: {error.strerror}.") from error
-
-    def add(progress: Progress) -> versions.Added:
-        with scratch:
-            return versions.add(str(path), name, uploaded_as, progress)
-
-    return additions.start(uploaded_as, add)
+            source = str(operations.keep_upload(load, archive, "archive"))
+        return _start(load, partial(versions.add, source, name, uploaded_as))
 
 
 class SyncForm(PlainForm):
@@ -72,6 +56,15 @@ class SyncForm(PlainForm):
         widget=forms.TextInput({"placeholder": "the default branch", "spellcheck": "false"}),
     )
 
-    def start(self, dataset: Dataset) -> Addition:
+    def start(self, dataset: Dataset) -> Operation:
         ref = self.checked()["ref"] if "ref" in self.data else None
-        return additions.start(versions.sync_source(dataset, ref), partial(versions.sync, dataset, ref))
+        load = operations.create(Operation.Kind.DATASET_LOAD, versions.sync_source(dataset, ref))
+        return _start(load, partial(versions.sync, dataset, ref))
+
+
+def _start(load: Operation, add: Callable[[operations.Progress], versions.Added]) -> Operation:
+    def work(progress: operations.Progress) -> None:
+        added = add(progress)
+        load.result = {"version": added.version.pk, "is_new": added.is_new}
+
+    return operations.start(load, work)

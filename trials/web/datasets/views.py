@@ -5,20 +5,22 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.response import TemplateResponse
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
-from django_htmx.http import HttpResponseClientRefresh
 
+from trials import operations
 from trials.core.errors import InputError
 from trials.core.figures import counted
 from trials.datasets import git, task_changes
 from trials.datasets.public_datasets import PUBLIC_DATASETS
 from trials.datasets.selection import labels_of
 from trials.datasets.versions import can_sync, set_reward_key, set_trusted
+from trials.importing import rewards
 from trials.jobs.launch import dataset_checks, planning
 from trials.jobs.status.progress import progress_of
-from trials.models import Addition, Dataset, DatasetVersion, Task
+from trials.models import Dataset, DatasetVersion, Operation, Task
 from trials.web.common.actions import action
 from trials.web.common.base_tables import csv_export, paged
 from trials.web.common.live import every, live
+from trials.web.common.operations import answer_to_poll
 from trials.web.datasets.forms import DatasetForm, RewardKeyForm, SyncForm
 from trials.web.datasets.tables import STATE_LOOKS, ChangeTable, DatasetTable, FindingTable, ProblemTable, TaskTable
 
@@ -48,20 +50,19 @@ def datasets(request: HttpRequest) -> HttpResponseBase:
         "form": form,
         "problem": problem,
         "public": [(offered, added.get(offered.source)) for offered in PUBLIC_DATASETS],
-        "under_way": [one for one in Addition.objects.filter(version=None, failure="") if not one.failed_because],
+        "under_way": operations.of_kind(Operation.Kind.DATASET_LOAD).filter(finished_at=None),
     }
     return render(request, "trials/datasets.html", context)
 
 
-def addition(request: HttpRequest, pk: int) -> HttpResponse:
-    addition = get_object_or_404(Addition, pk=pk)
-    if request.headers.get("HX-Request"):
-        if addition.version_id or addition.failed_because:
-            return HttpResponseClientRefresh()
-        return render(request, "datasets/progress.html", {"addition": addition})
-    if not (version := addition.version):
-        return render(request, "datasets/addition.html", {"addition": addition})
-    if addition.is_new:
+def load(request: HttpRequest, pk: int) -> HttpResponse:
+    load = get_object_or_404(operations.of_kind(Operation.Kind.DATASET_LOAD), pk=pk)
+    if answer := answer_to_poll(request, load):
+        return answer
+    if not load.result:
+        return render(request, "datasets/load.html", {"load": load})
+    version = get_object_or_404(DatasetVersion, pk=load.result["version"])
+    if load.result["is_new"]:
         messages.success(request, f"Added {version}, with {counted(version.tasks.count(), 'task')}.")
     else:
         messages.info(request, f"No task has changed, so this is still {version}.")
@@ -169,5 +170,7 @@ def trust(request: HttpRequest, pk: int) -> None:
 
 @action
 def reward_key(request: HttpRequest, pk: int) -> None:
-    set_reward_key(get_object_or_404(Dataset, pk=pk), RewardKeyForm(request.POST).checked()["reward_key"])
+    dataset = get_object_or_404(Dataset, pk=pk)
+    set_reward_key(dataset, RewardKeyForm(request.POST).checked()["reward_key"])
+    rewards.judge_again(dataset)
     messages.success(request, "Saved. It applies to trials that start, or are regraded, from now on.")

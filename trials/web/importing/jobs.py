@@ -5,9 +5,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpR
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from trials import operations
 from trials.core.errors import InputError
 from trials.events import activity
-from trials.importing import importer, moving, rerun_lists, uploads
+from trials.importing import importer, moving, rerun_lists
 from trials.jobs import removal
 from trials.jobs.status.filters import TrialFilter
 from trials.models import Dataset, Job, Trial
@@ -53,7 +54,7 @@ def delete_job(request: HttpRequest, pk: int) -> HttpResponse:
     except InputError as error:
         messages.error(request, str(error))
         return redirect(job)
-    uploads.in_background(importer.tidy)
+    operations.in_background(importer.tidy)
     messages.success(request, f"Deleted {job}.")
     return redirect("jobs")
 

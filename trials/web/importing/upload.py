@@ -4,13 +4,14 @@ from operator import attrgetter
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django_htmx.http import HttpResponseClientRefresh
 
+from trials import operations
 from trials.core.errors import InputError
 from trials.datasets import labels
 from trials.importing import uploads
-from trials.models import Dataset, Job, Upload
+from trials.models import Dataset, Job, Operation
 from trials.web.common.downloads import csv_download
+from trials.web.common.operations import answer_to_poll
 from trials.web.importing.forms import ChoicesForm
 
 _RECENT_UPLOADS = 10
@@ -31,9 +32,7 @@ def upload(request: HttpRequest) -> HttpResponse:
             problem = str(error)
             if by_script:
                 return JsonResponse({"problem": problem})
-    recent = list(Upload.objects.all()[:_RECENT_UPLOADS])
-    for earlier in recent:
-        uploads.notice_if_interrupted(earlier)
+    recent = operations.of_kind(Operation.Kind.IMPORT)[:_RECENT_UPLOADS]
     context = {
         "form": form,
         "problem": problem,
@@ -44,12 +43,9 @@ def upload(request: HttpRequest) -> HttpResponse:
 
 
 def report(request: HttpRequest, pk: int) -> HttpResponseBase:
-    upload = get_object_or_404(Upload, pk=pk)
-    uploads.notice_if_interrupted(upload)
-    if request.headers.get("HX-Request"):
-        if upload.finished_at:
-            return HttpResponseClientRefresh()
-        return render(request, "importing/progress.html", {"upload": upload})
+    upload = get_object_or_404(operations.of_kind(Operation.Kind.IMPORT), pk=pk)
+    if answer := answer_to_poll(request, upload):
+        return answer
     report = uploads.report_of(upload)
     if "export" in request.GET:
         return csv_download(request, "imported-jobs.csv", _JOB_COLUMNS, map(attrgetter(*_JOB_COLUMNS), report.jobs))
