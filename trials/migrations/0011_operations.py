@@ -51,7 +51,7 @@ class Migration(migrations.Migration):
             ),
             preserve_default=False,
         ),
-        migrations.RunPython(gather_operations),
+        migrations.RunPython(gather_operations, migrations.RunPython.noop),
         migrations.DeleteModel("Addition"),
         migrations.DeleteModel("ConnectionTest"),
     ]
