@@ -14,7 +14,7 @@ from evalsite.conf.roles import Role, grant
 from evalsite.models import SharedLeaderboard
 from trials.core.errors import InputError
 from trials.events import activity
-from trials.jobs import lifecycle
+from trials.storage import mutex
 
 OWNER_NAME = "owner"
 
@@ -44,7 +44,7 @@ def add(name: str, role: Role, password: str | None = None) -> str:
         raise InputError(f"The name {OWNER_NAME} is kept for the link that `evalsite serve` prints.")
     grant(user, role)
     password = _give_password(user, password)
-    with lifecycle.locked(), _explained():
+    with mutex.changing_state(), _explained():
         user.full_clean()
         user.save()
         activity.record("added", f"user {user}", role.label)
@@ -113,7 +113,7 @@ def _explained() -> Iterator[None]:
 
 @contextmanager
 def _keeping_an_admin() -> Iterator[None]:
-    with lifecycle.locked():
+    with mutex.changing_state():
         yield
         owner()
         if not User.objects.filter(is_superuser=True, is_active=True).exists():

@@ -26,6 +26,7 @@ from trials.jobs import lifecycle, removal
 from trials.jobs.launch import launching, planning
 from trials.jobs.launch.job_specs import JobSpec
 from trials.models import Job
+from trials.storage import mutex
 
 calls = Calls(tags=["Jobs"])
 
@@ -91,7 +92,7 @@ def launch_job(
     user = user_of(request)
     digest = hashlib.sha256(json.dumps(spec.model_dump(exclude_defaults=True), sort_keys=True).encode()).hexdigest()
     # Under the lock, so that two copies of a request that arrive together make one job.
-    with lifecycle.locked():
+    with mutex.changing_state():
         if key and (earlier := LaunchKey.objects.filter(user=user, key=key).first()):
             if earlier.request_digest != digest:
                 raise HttpError(409, f"That idempotency key launched {earlier.job}, with other settings.")

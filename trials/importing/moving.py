@@ -14,8 +14,8 @@ from trials.formats.results.found import Notes
 from trials.importing import linking, refiling, rewards
 from trials.importing.linking import Content
 from trials.importing.report import Report, Reporter
-from trials.jobs import lifecycle
 from trials.models import Dataset, DatasetVersion, Job, Task
+from trials.storage import mutex
 
 
 def move(job: Job, dataset: str) -> tuple[DatasetVersion, list[str]]:
@@ -24,7 +24,7 @@ def move(job: Job, dataset: str) -> tuple[DatasetVersion, list[str]]:
     if not job.imported_as:
         raise InputError(f"{job} ran here, on its dataset's own files. Only an imported job can be moved.")
     report = Report()
-    with lifecycle.locked():
+    with mutex.changing_state():
         if job.trials.filter(outcome__in=UNFINISHED).exists():
             raise InputError(f"Some trials of {job} are being re-run. Wait for them, or cancel the job.")
         version = _move(job, dataset, Reporter(report))
@@ -67,7 +67,7 @@ def place_unnamed_runs(report: Report) -> None:
     fresh = {line.id: line for line in report.jobs if line.is_new and line.format == terminal_bench.FORMAT}
     if not fresh:
         return
-    with lifecycle.locked():
+    with mutex.changing_state():
         homes = _possible_homes()
         fresh_datasets = {name for line in fresh.values() for name in line.datasets}
         jobs = Job.objects.filter(versions__dataset__name=unnamed, imported_as=terminal_bench.FORMAT)

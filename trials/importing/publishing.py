@@ -21,6 +21,7 @@ from trials.importing.trial_rows import NewTrial
 from trials.jobs import lifecycle
 from trials.jobs.entries import regrouping
 from trials.models import Attempt, Entry, Job, Lane, Task, Trial
+from trials.storage import mutex
 
 _MOST_MISSING = 10**9  # the column has 32 bits
 
@@ -31,7 +32,7 @@ Coming = tuple[float, int]  # order, attempt
 def publish(staged: Staged, choices: Choices, notes: Reporter) -> JobReport | None:
     if not staged.count and not staged.known_jobs:
         return None
-    with lifecycle.locked():
+    with mutex.changing_state():
         if Job.objects.filter(pk__in=staged.known_jobs).count() < len(staged.known_jobs):
             raise InputError(f"{staged.found.name} was deleted while it was being imported. Import again.")
         if Attempt.objects.filter(trial_id=staged.holder).count() != staged.count:

@@ -1,6 +1,6 @@
 """Files imported trials under another job, task or entry, and puts their job's own columns right afterwards.
 
-The caller holds `lifecycle.locked`.
+The caller holds `mutex.changing_state`.
 """
 
 from collections.abc import Iterable

@@ -6,13 +6,14 @@ from trials.core.outcomes import Outcome, Reason, judge
 from trials.importing import trial_rows
 from trials.jobs import lifecycle
 from trials.models import Attempt, Dataset
+from trials.storage import mutex
 
 
 def judge_again(dataset: Dataset) -> None:
     """Only errors change, as their files cannot be read again here. A verdict stays."""
     if not (key := dataset.reward_key):
         return
-    with lifecycle.locked():
+    with mutex.changing_state():
         unjudged = Attempt.objects.exclude(import_key="").filter(
             trial__task__dataset=dataset,
             trial__outcome=Outcome.ERROR,

@@ -5,13 +5,10 @@ dead, a doubled message and a cancel that races a verdict all find that there is
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.utils import timezone
@@ -30,7 +27,6 @@ from trials.jobs.waking import wake_workers
 from trials.models import (
     Attempt,
     Entry,
-    Installation,
     Job,
     Lane,
     RegradedAttempt,
@@ -40,6 +36,7 @@ from trials.models import (
     Void,
     Worker,
 )
+from trials.storage import mutex
 
 _USAGE = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 _VERDICT = ("outcome", "reason", "phase", "suspect", "reward", "finished_at")
@@ -50,21 +47,12 @@ _IDS_PER_QUERY = 5_000
 _IDS_NAMED = 10
 
 
-@contextmanager
-def locked() -> Iterator[None]:
-    with transaction.atomic():
-        # SQLite's transaction is the lock already; PostgreSQL needs a row to wait on.
-        if connection.vendor != "sqlite":
-            Installation.objects.select_for_update().get_or_create(pk=1)
-        yield
-
-
 # Attempts
 
 
 def claim(worker: Worker) -> Attempt | RegradedAttempt | None:
     """Start the next piece of work that this worker can take: an attempt at a trial, or the regrade of an attempt."""
-    with locked():
+    with mutex.changing_state():
         choice = scheduling.choose(worker)
         if isinstance(choice, RegradedAttempt):
             choice.state, choice.worker, choice.tries = RegradedAttempt.State.RUNNING, worker, choice.tries + 1
@@ -111,7 +99,7 @@ def finish(attempt_id: int, verdict: Verdict, free_retry: bool = False, **column
 
     A free retry is for what is no fault at all, such as a worker that was asked to stop.
     """
-    with locked():
+    with mutex.changing_state():
         attempt = Attempt.objects.select_related("trial__job").defer("trial__job__lock").get(pk=attempt_id)
         if attempt.outcome != Outcome.RUNNING:
             return False
@@ -210,7 +198,7 @@ class Requeued:
 def rerun(trials: QuerySet[Trial], reserved: bool = False) -> Requeued:
     """Queue the errors among these trials again, ahead of all else. Running a judged one again would raise a score."""
     result = Requeued()
-    with locked():
+    with mutex.changing_state():
         if judged := trials.filter(outcome__in=JUDGED).count():
             result.skipped["Judged trials cannot be re-run."] = judged
         errors = trials.filter(outcome=Outcome.ERROR).order_by()
@@ -292,7 +280,7 @@ def void(trial: Trial, why: str, by: str) -> None:
     """Set a verdict aside, so that the trial can be re-run."""
     if not why.strip():
         raise InputError("Say why this verdict should not count.")
-    with locked():
+    with mutex.changing_state():
         trial.refresh_from_db()
         if trial.outcome not in JUDGED:
             raise InputError(f"Only a passed or failed trial can be voided; this one is {trial.outcome}.")
@@ -312,7 +300,7 @@ def void(trial: Trial, why: str, by: str) -> None:
 
 
 def cancel_trial(trial: Trial) -> None:
-    with locked():
+    with mutex.changing_state():
         if Trial.objects.filter(pk=trial.pk, outcome__in=UNFINISHED).exists():
             activity.record("cancelled", trial)
         _cancel(Trial.objects.filter(pk=trial.pk), trial.job_id)
@@ -354,7 +342,7 @@ class LockChanged(InputError):
 
 
 def cancel_job(job: Job) -> None:
-    with locked():
+    with mutex.changing_state():
         if Job.objects.filter(pk=job.pk, finished_at=None).update(cancelled_at=timezone.now(), paused_because=""):
             _cancel(job.trials.all(), job.pk)
             activity.record("cancelled", job)
@@ -362,7 +350,7 @@ def cancel_job(job: Job) -> None:
 
 def pause(job: Job, because: str) -> None:
     """Start no more trials. Those that run go on to their verdict."""
-    with locked():
+    with mutex.changing_state():
         unpaused = Job.objects.filter(pk=job.pk, finished_at=None, cancelled_at=None, paused_because="")
         if unpaused.update(paused_because=because):
             activity.record("paused", job, because)
@@ -373,7 +361,7 @@ def set_limits(
     job: Job, concurrency: int | None = None, max_cost_usd: float | None = None, no_cost_cap: bool = False
 ) -> None:
     """Change how many trials run at once, and the cost cap. What is not given stays, and nothing is queued."""
-    with locked():
+    with mutex.changing_state():
         _write_limits(job, concurrency, max_cost_usd, no_cost_cap)
         activity.record("changed", job, _limits_in_words(job))
         outbox.job_event("job.resumed", job.pk)
@@ -428,7 +416,7 @@ def resume(
         raise LockChanged(job, differences)
     if why := pins.first_obstacle(job):
         raise InputError(why)
-    with locked():
+    with mutex.changing_state():
         _write_limits(job, concurrency, max_cost_usd, no_cost_cap)
         stopped, refused = resumable(job)
         wanted = resumes_cancelled(job) if cancelled is None else cancelled
@@ -516,7 +504,7 @@ def retire(worker: Worker, unless_seen_after: datetime | None = None) -> None:
     row = Worker.objects.filter(pk=worker.pk)
     if unless_seen_after:
         row = row.filter(seen_at__lte=unless_seen_after)
-    with locked():
+    with mutex.changing_state():
         if row.update(stopped_at=timezone.now()) and worker.only_job_id:
             Job.objects.filter(pk=worker.only_job_id).exclude(own_workers__in=Worker.objects.live()).update(
                 reserved=False

@@ -9,17 +9,16 @@ from django.db.models import F
 from trials.core.errors import InputError
 from trials.core.outcomes import UNFINISHED
 from trials.events import activity
-from trials.jobs import lifecycle
 from trials.jobs.entries import regrouping
 from trials.models import Attempt, Dataset, Job, Task, Trial
-from trials.storage import artifacts, logs
+from trials.storage import artifacts, logs, mutex
 
 _BATCH = 200
 
 
 def delete_job(job: Job) -> None:
     """The job goes at once. Its attempts are held, as an import's are, and then removed."""
-    with lifecycle.locked():
+    with mutex.changing_state():
         if job.trials.filter(outcome__in=UNFINISHED).exists():
             raise InputError(f"{job} has not finished. Cancel it first.")
         if job.regrades.filter(finished_at=None).exists():

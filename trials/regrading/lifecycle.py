@@ -14,17 +14,18 @@ from trials.core.outcomes import JUDGED, NO_REWARD, RULES, Outcome, Phase, Reaso
 from trials.core.records import Verdict
 from trials.events import activity, outbox
 from trials.jobs import circuit_breaker, mending
-from trials.jobs.lifecycle import locked, next_revision
+from trials.jobs.lifecycle import next_revision
 from trials.jobs.waking import wake_workers
 from trials.models import Attempt, Job, Regrade, RegradedAttempt, RegradedTask, Trial, VerifierResult
 from trials.regrading.planning import RegradePlan, check_can_start, voiding_advice
+from trials.storage import mutex
 
 State = RegradedAttempt.State
 _UNDER_WAY = (State.PENDING, State.RUNNING)
 
 
 def start(plan: RegradePlan, by: str, files_only: bool = False) -> Regrade:
-    with locked():
+    with mutex.changing_state():
         check_can_start(Job.objects.defer("lock").get(pk=plan.job.pk))
         if not plan.ready:
             raise InputError(plan.why_nothing)
@@ -61,7 +62,7 @@ def start(plan: RegradePlan, by: str, files_only: bool = False) -> Regrade:
 
 def cancel(regrade: Regrade, by: str) -> None:
     """Tasks that are done keep their new verdicts, and the others their old ones."""
-    with locked():
+    with mutex.changing_state():
         waiting = list(regrade.tasks.filter(state=RegradedTask.State.WAITING))
         for task in waiting:
             _leave(task, f"The regrade was cancelled by {by}.")
@@ -72,7 +73,7 @@ def cancel(regrade: Regrade, by: str) -> None:
 
 def finish(claimed: RegradedAttempt, verdict: Verdict, log: str = "") -> None:
     """It changes nothing if the claim has lapsed. A cancelled verdict puts the turn back into the queue."""
-    with locked():
+    with mutex.changing_state():
         turns = RegradedAttempt.objects.select_related("task__regrade__job").defer("task__regrade__job__lock")
         if not (turn := turns.filter(pk=claimed.pk, state=State.RUNNING, tries=claimed.tries).first()):
             return

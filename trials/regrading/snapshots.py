@@ -9,8 +9,9 @@ from django.utils import timezone
 
 from trials.core.errors import InputError
 from trials.events import activity
-from trials.jobs.lifecycle import locked, next_revision
+from trials.jobs.lifecycle import next_revision
 from trials.models import Job, Regrade, Snapshot
+from trials.storage import mutex
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def awaiting_removal() -> QuerySet[Snapshot]:
 
 
 def prune(job: Job, by: str) -> DiskUse:
-    with locked():
+    with mutex.changing_state():
         if job.regrades.filter(finished_at=None).exists():
             raise InputError(f"{job} is being regraded from its snapshots. Wait for that, or cancel it.")
         freed = kept(of(job))
@@ -50,7 +51,7 @@ def expire() -> None:
         return
     old = Snapshot.objects.filter(gone_because="", created_at__lt=timezone.now() - timedelta(days=days))
     if old.exists():
-        with locked():
+        with mutex.changing_state():
             in_use = old.filter(attempt__trial__job__in=Regrade.objects.filter(finished_at=None).values("job"))
             because = f"was removed after {days:g} days, as EVALSITE_KEEP_SNAPSHOTS_DAYS asks"
             old.exclude(pk__in=in_use).update(gone_because=because)

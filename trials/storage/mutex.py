@@ -1,16 +1,28 @@
-"""Locks that every process of an installation sees, on any machine. The system frees one whose holder dies."""
+"""Mutexes that every process of an installation sees, on any machine. The system frees one whose holder dies."""
 
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from django.conf import settings
-from django.db import Error, connection
+from django.db import Error, connection, transaction
 from filelock import FileLock, Timeout
+
+from trials.models import Installation
 
 
 class Busy(Exception):
-    """Someone else holds the lock."""
+    """Someone else holds the mutex."""
+
+
+@contextmanager
+def changing_state() -> Iterator[None]:
+    """A transaction that runs alone. Every change of a job's, a trial's or an attempt's state happens inside one."""
+    with transaction.atomic():
+        # SQLite runs one writing transaction at a time. PostgreSQL needs a row for the others to wait on.
+        if connection.vendor != "sqlite":
+            Installation.objects.select_for_update().get_or_create(pk=1)
+        yield
 
 
 @contextmanager

@@ -16,11 +16,11 @@ from trials.core import providers, variables
 from trials.core.masking import looks_like_secret, mask_shapes
 from trials.core.outcomes import JUDGED, Reason
 from trials.formats import agent_code, option_files
-from trials.jobs import lifecycle
 from trials.jobs.entries import pins, regrouping
 from trials.models import Attempt, Entry, Lane, Trial
 from trials.runner.agents.imported import OwnClass
 from trials.runner.control import Fault
+from trials.storage import mutex
 from trials.worker.db_pool import Clerk
 
 _KEPT_CLASSES = 64
@@ -145,7 +145,7 @@ def _fingerprint(name: str, value: str) -> str:
 
 
 def _record(trial: Trial, found: Mapping[Entry, _Found]) -> None:
-    with lifecycle.locked():
+    with mutex.changing_state():
         # Another worker may have been first.
         if _unpinned(trial).keys() == found.keys():
             lane = Lane.objects.get(job=trial.job_id, entry=trial.entry_id)

@@ -8,9 +8,9 @@ from trials.core.errors import InputError
 from trials.core.names import checked_name
 from trials.core.outcomes import UNFINISHED
 from trials.events import activity
-from trials.jobs import lifecycle
 from trials.jobs.entries import regrouping
 from trials.models import Entry, Lane, Trial
+from trials.storage import mutex
 
 
 def listed() -> list[Entry]:
@@ -46,7 +46,7 @@ def mergeable(entries: Iterable[Entry], into: Entry) -> list[Entry]:
 
 def merge(entries: Iterable[Entry], into: Entry) -> int:
     """Count the entries' trials as those of `into`, also in later launches and imports. Returns how many moved."""
-    with lifecycle.locked():
+    with mutex.changing_state():
         merged = mergeable(entries, into)
         with_aliases = list(Entry.objects.filter(Q(pk__in=[entry.pk for entry in merged]) | Q(merged_into__in=merged)))
         moved = sum(_count_under(entry, into) for entry in with_aliases)
@@ -56,7 +56,7 @@ def merge(entries: Iterable[Entry], into: Entry) -> int:
 
 def unmerge(entry: Entry) -> int:
     """Give a merged entry its row and its trials back. Returns how many moved."""
-    with lifecycle.locked():
+    with mutex.changing_state():
         entry.refresh_from_db()
         if not (former := entry.merged_into):
             raise InputError(f"{entry} is not merged into another entry.")

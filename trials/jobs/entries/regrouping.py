@@ -1,4 +1,4 @@
-"""Moves a job's trials from one entry to another. Callers hold `lifecycle.locked`."""
+"""Moves a job's trials from one entry to another. Callers hold `mutex.changing_state`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -8,16 +8,15 @@ from django.utils import timezone
 from trials.core import variables
 from trials.datasets import versions
 from trials.events import activity, outbox
-from trials.jobs import lifecycle
 from trials.jobs.entries import pins, regrouping
 from trials.jobs.launch.lockfile import lock_of
 from trials.jobs.launch.planning import EntryRequest, JobRequest, Plan, plan
 from trials.jobs.waking import wake_workers
 from trials.models import Entry, Job, Lane, Trial, Worker
-from trials.storage import bulk
+from trials.storage import bulk, mutex
 
 
-@lifecycle.locked()
+@mutex.changing_state()
 def launch(planned: Plan, by: str = "", reserved: bool = False) -> Job:
     request = planned.request
     job = Job.objects.create(
