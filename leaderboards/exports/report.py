@@ -16,8 +16,10 @@ _SCRIPTS = ("plotly/plotly.min.js", "leaderboards/charts.js")
 
 
 def report(boards: Sequence[Board], by: str, k: int | None) -> Iterator[str]:
+    sections = [section(board, by, k or board.overall.usual_k) for board in boards]
     context = {
-        "boards": [section(board, by, k or board.overall.usual_k) for board in boards],
+        "boards": sections,
+        "sections": [render_to_string("leaderboards/report_board.html", section) for section in sections],
         "written_at": timezone.now(),
         "styles": map(_static, _STYLES),
         "scripts": map(_static, _SCRIPTS),

@@ -1,13 +1,22 @@
 // Turns a log's text into text nodes and coloured spans. Nothing from the log is ever parsed as markup.
 // It follows colours, carriage returns and backspaces, and drops every other control sequence.
 
-const TOKEN = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]|[\0-\x08\x0a-\x1f\x7f]/g;
+const TOKEN =
+  /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[ -/]*[0-~]|[\0-\x08\x0a-\x1f\x7f]/g;
 const UNFINISHED = /\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)$/;
 const LONGEST_SEQUENCE = 2048;
 const SWITCHES = {
-  1: { bold: true }, 2: { dim: true }, 3: { italic: true }, 4: { underline: true }, 7: { inverse: true },
-  22: { bold: false, dim: false }, 23: { italic: false }, 24: { underline: false }, 27: { inverse: false },
-  39: { colour: null }, 49: { background: null },
+  1: { bold: true },
+  2: { dim: true },
+  3: { italic: true },
+  4: { underline: true },
+  7: { inverse: true },
+  22: { bold: false, dim: false },
+  23: { italic: false },
+  24: { underline: false },
+  27: { inverse: false },
+  39: { colour: null },
+  49: { background: null },
 };
 
 export const PLAIN = {};
@@ -90,14 +99,18 @@ export function styledSpan(style, text) {
 }
 
 function restyled(before, parameters) {
-  const codes = parameters.replace(/([34]8:2):\d*(:\d+:\d+:\d+)/g, "$1$2").split(/[;:]/).map(Number);
+  const codes = parameters
+    .replace(/([34]8:2):\d*(:\d+:\d+:\d+)/g, "$1$2")
+    .split(/[;:]/)
+    .map(Number);
   let style = { ...before };
   while (codes.length) {
     const code = codes.shift();
     const part = (code >= 40 && code < 50) || code >= 100 ? "background" : "colour";
     if (code === 0) style = {};
     else if (code in SWITCHES) Object.assign(style, SWITCHES[code]);
-    else if (code === 38 || code === 48) style[part] = codes.shift() === 5 ? palette(codes.shift()) : `rgb(${codes.splice(0, 3)})`;
+    else if (code === 38 || code === 48)
+      style[part] = codes.shift() === 5 ? palette(codes.shift()) : `rgb(${codes.splice(0, 3)})`;
     else if (code >= 30 && code < 48) style[part] = palette(code % 10);
     else if (code >= 90 && code < 108 && code % 10 < 8) style[part] = palette(8 + (code % 10));
   }

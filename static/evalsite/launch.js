@@ -7,7 +7,10 @@ const replan = () => form.dispatchEvent(new Event("entries-changed"));
 entries.addEventListener("change", ({ target }) => {
   if (target.name.endsWith("-agent")) target.closest(".entry").dispatchEvent(new Event("agent-changed"));
 });
-entries.addEventListener("click", ({ target }) => target.matches("[data-remove-entry]") && target.closest(".entry").remove());
+entries.addEventListener(
+  "click",
+  ({ target }) => target.matches("[data-remove-entry]") && target.closest(".entry").remove(),
+);
 new MutationObserver(replan).observe(entries, { childList: true });
 
 // Enter completes the model that is being typed, if just one suggestion fits. A browser does so only for a marked one.

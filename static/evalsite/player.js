@@ -14,7 +14,12 @@ class CastPlayer extends HTMLElement {
 
   connectedCallback() {
     const named = (name) => this.querySelector(`[name=${name}]`);
-    Object.assign(this, { button: named("play"), position: named("position"), speed: named("speed"), skip: named("skip") });
+    Object.assign(this, {
+      button: named("play"),
+      position: named("position"),
+      speed: named("speed"),
+      skip: named("skip"),
+    });
     this.screen = this.querySelector("pre");
     this.button.onclick = () => this.#play(!this.#playing);
     this.position.oninput = () => this.#seek(this.position.valueAsNumber);
@@ -30,7 +35,8 @@ class CastPlayer extends HTMLElement {
     if (!response.ok) throw new Error(`The recording could not be read: ${response.status}`);
     this.#say("");
     for await (const value of jsonLines(response)) {
-      if (Array.isArray(value)) this.#frames.push({ seconds: value[0], rows: Object.assign([...this.#frames.at(-1).rows], value[1]) });
+      if (Array.isArray(value))
+        this.#frames.push({ seconds: value[0], rows: Object.assign([...this.#frames.at(-1).rows], value[1]) });
       else if (value.problem) this.#say(value.problem);
       else if (value.cut) this.#say(`Only the first ${clock(this.#frames.at(-1).seconds)} can be played here.`);
       else this.#prepare(value);
@@ -69,7 +75,8 @@ class CastPlayer extends HTMLElement {
     this.querySelector("[data-clock]").textContent = `${clock(seconds)} / ${clock(this.#length)}`;
     const { rows } = this.#frames.findLast((frame) => frame.seconds <= seconds);
     [...this.screen.children].forEach((line, row) => {
-      if (rows[row] !== this.#shown[row]) line.replaceChildren(...(rows[row] ?? []).map(([text, style]) => styledSpan(style, text)));
+      if (rows[row] !== this.#shown[row])
+        line.replaceChildren(...(rows[row] ?? []).map(([text, style]) => styledSpan(style, text)));
     });
     this.#shown = rows;
   }

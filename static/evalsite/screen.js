@@ -55,7 +55,8 @@ export class Screen {
       }
       const free = bytes.subarray(position - start, Math.min(end, this.#blocks[index + 1]?.start ?? end) - start);
       const continues = block?.end === position;
-      if (!continues || !block.room(free)) block = this.#insert(index + 1, position, continues ? block.writer.style : PLAIN);
+      if (!continues || !block.room(free))
+        block = this.#insert(index + 1, position, continues ? block.writer.style : PLAIN);
       const taken = free.subarray(0, block.room(free));
       block.write(taken);
       position += taken.length;
@@ -77,7 +78,11 @@ export class Screen {
     const whole = this.#blocks[index];
     if (!whole || whole.start === offset || offset >= whole.end) return whole?.element;
     const bytes = new Uint8Array(whole.end - whole.start);
-    whole.chunks.reduce((at, chunk) => (bytes.set(chunk, at), at + chunk.length), 0);
+    let filled = 0;
+    for (const chunk of whole.chunks) {
+      bytes.set(chunk, filled);
+      filled += chunk.length;
+    }
     this.#blocks.splice(index, 1)[0].element.remove();
     const before = this.#insert(index, whole.start, whole.firstStyle);
     before.write(bytes.subarray(0, offset - whole.start));

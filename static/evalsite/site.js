@@ -13,7 +13,7 @@ document.addEventListener("htmx:afterOnLoad", () => reportConnection("page", tru
 document.addEventListener("submit", (event) => {
   const button = event.submitter;
   const question = button?.dataset.confirm ?? event.target.dataset.confirm;
-  if (question && !confirm(question)) return event.preventDefault();
+  if (question && !confirm(question.replace(/\s+/g, " "))) return event.preventDefault();
   if (button?.dataset.busy) {
     const label = button.textContent;
     // Later, because a disabled button's value would be left out of the form.
@@ -43,7 +43,9 @@ document.addEventListener("keydown", (event) => {
   if (event.target.closest("input, textarea, select")) return;
   // The arrows scroll a wide table or screen that has the focus.
   if (event.key.startsWith("Arrow") && event.target.matches("[tabindex]")) return;
-  const target = [...document.querySelectorAll("[data-key]")].find(({ dataset }) => dataset.key.split(" ").includes(event.key));
+  const target = [...document.querySelectorAll("[data-key]")].find(({ dataset }) =>
+    dataset.key.split(" ").includes(event.key),
+  );
   if (!target) return;
   event.preventDefault();
   target.focus();
@@ -59,7 +61,8 @@ document.addEventListener("click", ({ target }) => {
 });
 
 function closeMenus(except) {
-  for (const menu of document.querySelectorAll("details.menu[open]")) if (!menu.contains(except ?? null)) menu.open = false;
+  for (const menu of document.querySelectorAll("details.menu[open]"))
+    if (!menu.contains(except ?? null)) menu.open = false;
 }
 
 // The server knows only UTC; the reader's own time shows on hover.

@@ -1,7 +1,7 @@
-// <log-terminal>: follows an attempt's log over a websocket. The protocol is described in trials/web/trial/consumers.py.
+// <log-terminal>: follows an attempt's log over a websocket. The protocol is in trials/web/trial/consumers.py.
 
 import { reportConnection } from "./connection.js";
-import { NEWLINE, Screen, cleanStart } from "./screen.js";
+import { cleanStart, NEWLINE, Screen } from "./screen.js";
 
 const CONFIRM_EVERY_BYTES = 64 << 10;
 const PART_BYTES = 512 << 10;
@@ -52,7 +52,7 @@ class LogTerminal extends HTMLElement {
     }
     this.#following = false;
     const element = this.#screen.elementAt(offset);
-    settle(() => element && (this.scrollTop = element.offsetTop));
+    if (element) settle(() => this.scrollTo({ top: element.offsetTop }));
   }
 
   // Shows the line that a search found, with what came before it.
@@ -68,12 +68,13 @@ class LogTerminal extends HTMLElement {
     if (!line) return;
     line.classList.add("pointed");
     this.#following = false;
-    settle(() => (this.scrollTop = line.offsetTop - this.clientHeight / 3));
+    settle(() => this.scrollTo({ top: line.offsetTop - this.clientHeight / 3 }));
   }
 
   #connect() {
     const address = new URL(`${this.dataset.socket}?offset=${this.#offset}`, location.href.replace(/^http/, "ws"));
-    const socket = (this.#socket = new WebSocket(address));
+    const socket = new WebSocket(address);
+    this.#socket = socket;
     let confirmed = this.#offset;
     socket.binaryType = "arraybuffer";
     socket.onopen = () => {
@@ -84,7 +85,10 @@ class LogTerminal extends HTMLElement {
       this.#failures = 0;
       if (data === "end") return this.#finish();
       this.#show(Number(new DataView(data).getBigUint64(0)), new Uint8Array(data, 8));
-      if (this.#offset - confirmed >= CONFIRM_EVERY_BYTES) socket.send(String((confirmed = this.#offset)));
+      if (this.#offset - confirmed >= CONFIRM_EVERY_BYTES) {
+        confirmed = this.#offset;
+        socket.send(String(confirmed));
+      }
     };
     socket.onclose = () => {
       if (this.#finished) return;
@@ -111,13 +115,14 @@ class LogTerminal extends HTMLElement {
   }
 
   #keepAtEnd() {
-    if (this.#following) settle(() => this.#following && (this.scrollTop = this.scrollHeight));
+    if (this.#following) settle(() => this.#following && this.scrollTo({ top: this.scrollHeight }));
   }
 
   #gapMark(start, end) {
     const mark = Object.assign(document.createElement("div"), { className: "gap" });
     mark.append(`${size(end - start)} not shown`);
-    if (end - start > PART_BYTES) mark.append(button(start ? "Show what follows" : "Show the start", () => this.#loadAfter(start)));
+    if (end - start > PART_BYTES)
+      mark.append(button(start ? "Show what follows" : "Show the start", () => this.#loadAfter(start)));
     mark.append(button("Show earlier output", () => this.#loadBefore(start, end)));
     return mark;
   }
@@ -135,7 +140,7 @@ class LogTerminal extends HTMLElement {
     const skipped = start > gapStart ? cleanStart(bytes) : 0;
     this.#screen.write(start + skipped, bytes.subarray(skipped));
     const seam = this.#screen.elementAt(end);
-    settle(() => (this.scrollTop = seam.offsetTop - this.clientHeight / 2));
+    settle(() => this.scrollTo({ top: seam.offsetTop - this.clientHeight / 2 }));
   }
 
   async #fetch(start, end) {
@@ -153,7 +158,11 @@ class LogTerminal extends HTMLElement {
 let settling;
 function settle(scroll, frames = 4) {
   cancelAnimationFrame(settling);
-  if (frames) settling = requestAnimationFrame(() => (scroll(), settle(scroll, frames - 1)));
+  if (!frames) return;
+  settling = requestAnimationFrame(() => {
+    scroll();
+    settle(scroll, frames - 1);
+  });
 }
 
 function button(label, onclick) {

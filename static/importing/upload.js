@@ -29,7 +29,8 @@ async function filesIn(entry) {
   if (entry.isFile) return [{ path: entry.fullPath.slice(1), file: await new Promise(entry.file.bind(entry)) }];
   const reader = entry.createReader();
   const found = [];
-  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length; ) {
+  const nextBatch = () => new Promise(reader.readEntries.bind(reader));
+  for (let batch = await nextBatch(); batch.length; batch = await nextBatch()) {
     found.push(await Promise.all(batch.map(filesIn)));
   }
   return found.flat(2);
@@ -82,7 +83,11 @@ form.addEventListener("submit", (event) => {
   request.onerror = () => fail("The upload broke off. Try again.");
   request.onload = () => {
     if (request.response?.url) location.assign(request.response.url);
-    else fail(request.response?.problem ?? `The server did not take the upload (HTTP ${request.status}). Reload and try again.`);
+    else
+      fail(
+        request.response?.problem ??
+          `The server did not take the upload (HTTP ${request.status}). Reload and try again.`,
+      );
   };
   [button.disabled, sent.hidden, problem.hidden] = [true, false, true];
   request.send(body());

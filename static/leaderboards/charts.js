@@ -62,7 +62,12 @@ const CHARTS = {
       hovertext: top.map((e) => `Could reach ${percent(e.reach)} after ${e.errors} re-run${e.errors === 1 ? "" : "s"}`),
     };
     const xaxis = { ...PERCENT, range: [-0.02, 1.02] };
-    return { traces: [scores, reach], xaxis, yaxis: entryAxis(top, width), height: 40 + ROW_HEIGHT * Math.max(shown, 4) };
+    return {
+      traces: [scores, reach],
+      xaxis,
+      yaxis: entryAxis(top, width),
+      height: 40 + ROW_HEIGHT * Math.max(shown, 4),
+    };
   },
 
   outcomes({ entries, shown, outcomes }, width) {
@@ -70,7 +75,13 @@ const CHARTS = {
     const traces = outcomes.map((part) => {
       const nth = outcomes.filter((other) => other.outcome === part.outcome).indexOf(part);
       const marker = { color: faded(colour(part.outcome), SHADES[nth % SHADES.length]) };
-      const pattern = { shape: HATCHES[nth % HATCHES.length], size: 6, solidity: 0.25, fgcolor: "#6b4600", fgopacity: 1 };
+      const pattern = {
+        shape: HATCHES[nth % HATCHES.length],
+        size: 6,
+        solidity: 0.25,
+        fgcolor: "#6b4600",
+        fgopacity: 1,
+      };
       const fill = colour(part.outcome === "cancelled" ? "cancelled-tint" : "error-solid");
       const hatched = { color: fill, pattern: { ...pattern, bgcolor: fill } };
       const filter = `&outcome=${part.outcome}${part.reason && `&reason=${part.reason}`}&counted=1`;
@@ -80,7 +91,10 @@ const CHARTS = {
         name: part.title,
         x: part.counts.map((count, index) => count / top[index].trials),
         y: top.map((_, index) => index),
-        marker: { ...(["error", "cancelled"].includes(part.outcome) ? hatched : marker), line: { color: colour("surface"), width: 0.5 } },
+        marker: {
+          ...(["error", "cancelled"].includes(part.outcome) ? hatched : marker),
+          line: { color: colour("surface"), width: 0.5 },
+        },
         hovertext: part.counts.map((count, index) => `${plain(top[index].name)}<br>${part.title}: ${count}`),
         customdata: top.map((entry) => entry.address && entry.address + filter),
       };
@@ -104,9 +118,15 @@ const CHARTS = {
   },
 
   price({ entries, price }, width) {
-    const points = price.entries.map((at, index) => ({ ...entries[at], at, price: price.prices[index], unknown: price.unknown[index] }));
+    const points = price.entries.map((at, index) => ({
+      ...entries[at],
+      at,
+      price: price.prices[index],
+      unknown: price.unknown[index],
+    }));
     const front = price.front.map((index) => points[index]);
-    const amount = (value) => (price.unit === "cost" ? `$${Number(value.toPrecision(3))}` : `${Math.round(value).toLocaleString("en")} tokens`);
+    const amount = (value) =>
+      price.unit === "cost" ? `$${Number(value.toPrecision(3))}` : `${Math.round(value).toLocaleString("en")} tokens`;
     const line = {
       mode: "lines",
       x: front.map((point) => point.price),
@@ -121,13 +141,19 @@ const CHARTS = {
       x: [point.price],
       y: [point.score],
       marker: { ...seriesStyle(point.at).marker, size: front.includes(point) ? 13 : 9 },
-      hovertext: [`${plain(point.name)}<br>${percent(point.score)} for ${amount(point.price)} a trial${point.unknown ? `; ${point.unknown} recorded none` : ""}`],
+      hovertext: [
+        `${plain(point.name)}<br>${percent(point.score)} for ${amount(point.price)} a trial${point.unknown ? `; ${point.unknown} recorded none` : ""}`,
+      ],
       customdata: [point.address],
       showlegend: index < 12 || front.includes(point),
     }));
     const [least, most] = [Math.min(...price.prices), Math.max(...price.prices)];
     const scale = least > 0 && most / least > 30 ? { type: "log", dtick: 1 } : { rangemode: "tozero" };
-    const title = { standoff: 8, text: price.unit === "cost" ? "Cost of a trial" : "Tokens of a trial", font: { size: 12 } };
+    const title = {
+      standoff: 8,
+      text: price.unit === "cost" ? "Cost of a trial" : "Tokens of a trial",
+      font: { size: 12 },
+    };
     const xaxis = { ...scale, title, tickprefix: price.unit === "cost" ? "$" : "" };
     return { traces: [line, ...markers], xaxis, yaxis: { ...PERCENT, rangemode: "tozero" }, height: 300, legend: true };
   },
@@ -143,7 +169,9 @@ const CHARTS = {
         line,
         marker: { ...marker, size: 8, symbol: points.map((point) => marker.symbol + (point.partial ? "-open" : "")) },
         error_y: { ...errorBars(points), color: line.color, thickness: 1, visible: history.length <= 3 },
-        hovertext: points.map((p) => `${plain(entries[entry].name)}<br>${plain(p.job)}: ${percent(p.score)} on ${p.tasks} tasks`),
+        hovertext: points.map(
+          (p) => `${plain(entries[entry].name)}<br>${plain(p.job)}: ${percent(p.score)} on ${p.tasks} tasks`,
+        ),
         customdata: points.map((point) => point.address),
       };
     });
@@ -165,17 +193,37 @@ async function draw(element, data) {
     font: { family: getComputedStyle(element).fontFamily, size: 12, color: colour("muted") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line"), font: { color: colour("text") }, align: "left" },
+    hoverlabel: {
+      bgcolor: colour("surface"),
+      bordercolor: colour("line"),
+      font: { color: colour("text") },
+      align: "left",
+    },
     hovermode: "closest",
     barmode: "stack",
     bargap: 0.3,
     showlegend: legend,
-    legend: { orientation: "h", traceorder: "normal", xref: "container", yref: "container", x: 0, y: 0, yanchor: "bottom", maxheight: 1, font: { size: 11 } },
+    legend: {
+      orientation: "h",
+      traceorder: "normal",
+      xref: "container",
+      yref: "container",
+      x: 0,
+      y: 0,
+      yanchor: "bottom",
+      maxheight: 1,
+      font: { size: 11 },
+    },
     xaxis: { ...axis, ...xaxis },
     yaxis: { ...axis, ...yaxis },
     uirevision: "kept",
   };
-  await Plotly.react(element, traces.map((trace) => ({ hoverinfo: "text", ...trace })), layout, { displayModeBar: false });
+  await Plotly.react(
+    element,
+    traces.map((trace) => ({ hoverinfo: "text", ...trace })),
+    layout,
+    { displayModeBar: false },
+  );
   element.removeAllListeners("plotly_click");
   element.on("plotly_click", ({ points: [point] }) => point.customdata && location.assign(point.customdata));
 }

@@ -62,7 +62,7 @@ def shared_leaderboard(request: HttpRequest, key: str) -> HttpResponseBase:
     if request.GET.get("export") == "csv":
         sheet = public.sheet(board, by)
         return csv_download(request, "leaderboard.csv", sheet.header, sheet.rows)
-    context = {"board": report.section(board, by, query.given["k"] or board.overall.usual_k)}
+    context = report.section(board, by, query.given["k"] or board.overall.usual_k)
     response = render(request, "accounts/shared_leaderboard.html", context)
     response["X-Robots-Tag"] = "noindex"
     return response

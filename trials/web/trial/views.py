@@ -86,6 +86,7 @@ def _summary(trial: Trial, attempt: Attempt) -> dict[str, Any]:
     grade = attempt.verifier_results.defer("output").last()
     statuses = [test["status"] for test in grade.tests] if grade else []
     return {
+        "running": attempt.outcome == Outcome.RUNNING,
         "counting": _counting_attempt(trial),
         "attempts": trial.attempts.only("trial", "number", "outcome"),
         "seconds": (end - attempt.started_at).total_seconds() if end and attempt.started_at else None,
