@@ -12,7 +12,7 @@ from trials.models import Operation
 
 
 def store(apps):
-    def make(model, **columns):
+    def make(model, /, **columns):
         return apps.get_model("trials", model).objects.create(**columns)
 
     yesterday = timezone.now() - timedelta(days=1)
