@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from django.conf import settings
 
 from trials.agents import installed
-from trials.core import providers, variables
-from trials.formats import agent_code, option_files
+from trials.core import agent_names, providers, variables
+from trials.formats.agents import agent_code, option_files
 from trials.models import Worker
 
 
@@ -37,11 +37,11 @@ def named_here(entries: Iterable[NamesAnAgent]) -> dict[str, Path]:
         kind = installed.lookup(entry.agent)
         if not kind or not kind.takes_other_options:
             continue
-        if (path := installed.class_path(entry.agent)) and PathFinder.find_spec(agent_code.top_name(path), search):
+        if (path := agent_names.class_path(entry.agent)) and PathFinder.find_spec(agent_code.top_name(path), search):
             named[entry.agent] = here
         named |= {text: file.resolve() for text, file in option_files.named(entry.agent, entry.options, [here]).items()}
         for name, value in entry.options.items():
-            if installed.names_a_file(name) and os.path.exists(path := os.path.expanduser(str(value))):  # noqa: PTH110, PTH111
+            if option_files.names_a_file(name) and os.path.exists(path := os.path.expanduser(str(value))):  # noqa: PTH110, PTH111
                 named[str(value)] = Path(path).resolve()
     return named
 

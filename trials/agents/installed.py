@@ -1,18 +1,13 @@
 """The agents that need no database: ours, Harbor's, and Python classes. Their code is in `trials.runner.agents`."""
 
-import re
 from functools import cache
-from importlib.metadata import entry_points
 
 from trials.agents.kinds import AgentKind, Option
+from trials.core import agent_names
 
 GOOSE_VERSION = "1.52.0"
-HARBOR_VERSION = "0.26.0"
-ENTRY_POINT_GROUP = "evalsite.agents"
 HARBOR_GROUP = "Through Harbor"
 
-_IMPORT_PATH = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*:[A-Za-z_]\w*")
-_FILE_OPTION = re.compile(r"(?:^|_)(?:path|file|dir|config|template|credentials|registry|trajectory)s?$", re.I)
 _API_BASE = Option("api_base", str, "The address of the model's server, such as http://gpu-box:8000/v1.")
 _EFFORT = Option("reasoning_effort", str, "Passed to the model: low, medium or high.")
 _TEMPERATURE = Option("temperature", float, "Passed to the model.")
@@ -88,18 +83,12 @@ _HARBOR_OPTIONS = {
     "codex": (*_CLI, _EFFORT),
     "mini-swe-agent": (*_CLI, _MAX_TOKENS, _EFFORT),
 }
-_OTHER_HARBOR_AGENTS = (
-    "acp aider antigravity-cli antigravity-sdk cline-cli code-puppy computer-1 copilot-cli cortex-code cursor-cli "
-    "deerflow devin dspy-rlm eve fabric fx fx-dev gemini-cli grok-build hermes junie kimi-cli kimi-code langgraph "
-    "mcode mimo muse-code nemo-agent openclaw opencode opencode-v2 openhands openhands-sdk pi qwen-coder rovodev-cli "
-    "strands swe-agent trae-agent vibe"
-)
 
 
 def _of_harbor(name: str) -> AgentKind:
     return AgentKind(
         name,
-        f"Harbor {HARBOR_VERSION}'s adapter, with any of its options.",
+        f"Harbor {agent_names.HARBOR_VERSION}'s adapter, with any of its options.",
         "trials.runner.agents.harbor.agent:HarborAgent",
         model="required",
         options=(*_HARBOR_OPTIONS.get(name, ()), _API_BASE),
@@ -109,40 +98,19 @@ def _of_harbor(name: str) -> AgentKind:
 
 
 def _of_class(name: str, summary: str) -> AgentKind:
-    runner = "trials.runner.agents.imported:load"
+    runner = "trials.runner.agents.python_class.loading:load"
     return AgentKind(name, summary, runner, "optional", (_API_BASE,), takes_other_options=True, group="Your own")
-
-
-@cache
-def _entry_points() -> dict[str, str]:
-    return {point.name: point.value for point in reversed(list(entry_points(group=ENTRY_POINT_GROUP)))}
 
 
 @cache
 def by_name() -> dict[str, AgentKind]:
     kinds = {kind.name: kind for kind in _OURS}
-    for name, path in _entry_points().items():
+    for name, path in agent_names.registered_classes().items():
         kinds.setdefault(name, _of_class(name, f"The Python class {path}."))
-    for name in (*_HARBOR_OPTIONS, *_OTHER_HARBOR_AGENTS.split()):
+    for name in agent_names.OF_HARBOR:
         kinds.setdefault(name, _of_harbor(name))
     return kinds
 
 
-def is_import_path(name: str) -> bool:
-    return len(name) <= 200 and bool(_IMPORT_PATH.fullmatch(name))
-
-
-def class_path(name: str) -> str:
-    """A Python agent's `module:Class`. For any other agent, an empty string."""
-    if is_import_path(name):
-        return name
-    return _entry_points().get(name, "") if name not in (kind.name for kind in _OURS) else ""
-
-
-def names_a_file(option: str) -> bool:
-    """Whether one of Harbor's agents may read this option's value as a path on the worker."""
-    return bool(_FILE_OPTION.search(option))
-
-
 def lookup(name: str) -> AgentKind | None:
-    return _of_class(name, "A Python class.") if is_import_path(name) else by_name().get(name)
+    return _of_class(name, "A Python class.") if agent_names.is_import_path(name) else by_name().get(name)

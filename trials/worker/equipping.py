@@ -8,8 +8,8 @@ from trials.agents import installed
 from trials.agents.kinds import AgentKind
 from trials.core import variables
 from trials.models import Attempt
-from trials.runner.agents import service
 from trials.runner.agents.config import AgentConfig
+from trials.runner.model_calls import service
 from trials.storage import task_files
 from trials.worker.pinning import Materials
 

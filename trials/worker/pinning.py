@@ -11,14 +11,14 @@ from cachetools import LRUCache
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
 
-from trials.agents import catalog, installed
-from trials.core import providers, variables
+from trials.agents import catalog
+from trials.core import agent_names, providers, variables
 from trials.core.masking import looks_like_secret, mask_shapes
 from trials.core.outcomes import JUDGED, Reason
-from trials.formats import agent_code, option_files
+from trials.formats.agents import agent_code, option_files
 from trials.jobs.entries import pins, regrouping
 from trials.models import Attempt, Entry, Lane, Trial
-from trials.runner.agents.imported import OwnClass
+from trials.runner.agents.python_class.loading import OwnClass
 from trials.runner.control import Fault
 from trials.storage import mutex
 from trials.worker.db_pool import Clerk
@@ -105,7 +105,7 @@ def _look(
     entry: Entry, saved: Mapping[str, Any], job_variables: Mapping[str, str], keys: Mapping[str, str]
 ) -> _Found | None:
     found: dict[str, str] = {}
-    if path := installed.class_path(entry.agent):
+    if path := agent_names.class_path(entry.agent):
         own_class = OwnClass(entry.agent, settings.AGENT_FOLDERS)
         if own_class.code:
             found[pins.CODE] = own_class.code.digest

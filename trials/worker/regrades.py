@@ -14,12 +14,12 @@ from trials.models import RegradedAttempt
 from trials.regrading import lifecycle
 from trials.runner.agents.base import Ending
 from trials.runner.agents.config import AgentConfig
-from trials.runner.agents.service import ModelService
 from trials.runner.assignment import Assignment
 from trials.runner.control import Stop
 from trials.runner.docker.engine import Engine
 from trials.runner.docker.snapshots import Snapshots
 from trials.runner.environment import Provider
+from trials.runner.model_calls.service import ModelService
 from trials.runner.output import Excerpt
 from trials.runner.regrade import RegradeInputs, run_regrade
 from trials.storage import artifacts, task_files

@@ -12,7 +12,7 @@ from trials.jobs.launch import estimates, planning
 from trials.jobs.launch.planning import EntryRequest
 from trials.jobs.status.waiting import waits
 from trials.models import Attempt, SavedAgent
-from trials.runner.agents import service
+from trials.runner.model_calls import service
 from trials.web.agents.forms import EndpointForm, PriceForm
 
 pytestmark = pytest.mark.django_db

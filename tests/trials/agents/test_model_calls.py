@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from tests.model_server import DROP, ModelServer, Raw, Status, bash, say
-from trials.runner.agents.call_failure import CallFailed
-from trials.runner.agents.model_client import call_once
-from trials.runner.agents.service import resolve
+from trials.runner.model_calls.call_failure import CallFailed
+from trials.runner.model_calls.client import call_once
+from trials.runner.model_calls.service import resolve
 
 ASK = [{"role": "user", "content": "Hello"}]
 TOKEN = "made-up-0123456789abcdef"

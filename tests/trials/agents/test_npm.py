@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from trials.runner.agents import npm
+from trials.runner.agents.goose import npm
 
 CONTENT = b"the package"
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.model_server import Raw, Status, call, say, turn
 from tests.trials.agents.conftest import CACHE, SOLUTION, copy_starter, steps_of
-from trials.runner.agents import npm
+from trials.runner.agents.goose import npm
 
 pytestmark = pytest.mark.slow
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 
 from django.conf import settings
 
-from trials.agents import catalog, installed
-from trials.core import variables
+from trials.agents import catalog
+from trials.core import agent_names, variables
 from trials.core.outcomes import JUDGED, Outcome
-from trials.formats import agent_code, option_files
+from trials.formats.agents import agent_code, option_files
 from trials.models import Entry, Job, Lane
 
 CODE, VERSION, FILE = "code", "version", "file "
@@ -72,7 +72,7 @@ def changed_message(what: str) -> str:
 def _changed(entry: Entry) -> str:
     """What is absent here may well be on a worker."""
     folders = settings.AGENT_FOLDERS
-    code = agent_code.read(installed.class_path(entry.agent), folders) if CODE in entry.pins else None
+    code = agent_code.read(agent_names.class_path(entry.agent), folders) if CODE in entry.pins else None
     if code and code.digest != entry.pins[CODE]:
         return f"The code of {entry.agent}"
     here = option_files.named(entry.agent, entry.options, folders)

@@ -11,7 +11,7 @@ from trials.core.faults.fault_patterns import last_lines
 from trials.core.faults.provider_faults import ProviderFault
 from trials.core.outcomes import Reason
 from trials.core.records import Usage
-from trials.formats import option_files
+from trials.formats.agents import option_files
 from trials.runner.assignment import Assignment
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault, OutOfTime

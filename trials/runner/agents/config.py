@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trials.runner.agents.service import ModelService
+from trials.runner.model_calls.service import ModelService
 
 if TYPE_CHECKING:
-    from trials.runner.agents.imported import OwnClass
+    from trials.runner.agents.python_class.loading import OwnClass
 
 
 @dataclass(frozen=True)

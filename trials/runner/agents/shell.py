@@ -11,8 +11,8 @@ import atif
 from trials.core.outcomes import Reason
 from trials.formats.tasks.spec import TaskSpec
 from trials.runner.agents.base import Agent, Ending, atif_usage
-from trials.runner.agents.model_client import ContextFull, ModelClient, Reply, load_litellm
 from trials.runner.control import Fault, OutOfTime, interruptible
+from trials.runner.model_calls.client import ContextFull, ModelClient, Reply, load_litellm
 from trials.runner.recorder import COMMAND, PLAIN, now
 from trials.runner.sandbox import MAX_ARGUMENT_BYTES
 

@@ -9,7 +9,7 @@ from django import forms
 
 from trials.agents import catalog, installed
 from trials.agents.kinds import AgentKind, Option
-from trials.core import variables
+from trials.core import agent_names, variables
 
 OTHERS = "more_options"
 _TYPED = {"autocomplete": "off", "spellcheck": "false"}
@@ -18,7 +18,7 @@ _TYPED = {"autocomplete": "off", "spellcheck": "false"}
 def agents_with(chosen: str | None) -> dict[str, AgentKind]:
     """A Python class is in no list, but may come from an earlier job or a job file."""
     agents = catalog.agents()
-    return agents | {chosen: catalog.find(chosen)} if chosen and installed.is_import_path(chosen) else agents
+    return agents | {chosen: catalog.find(chosen)} if chosen and agent_names.is_import_path(chosen) else agents
 
 
 def agent_choices(agents: Mapping[str, AgentKind]) -> list[tuple[str, list[tuple[str, str]]]]:

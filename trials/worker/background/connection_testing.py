@@ -7,9 +7,9 @@ from trials.agents import connection_tests, endpoints
 from trials.core.errors import InputError
 from trials.core.outcomes import RULES, Reason
 from trials.models import Operation, Worker
-from trials.runner.agents import service
-from trials.runner.agents.call_failure import CallFailed
-from trials.runner.agents.model_client import call_once, load_litellm
+from trials.runner.model_calls import service
+from trials.runner.model_calls.call_failure import CallFailed
+from trials.runner.model_calls.client import call_once, load_litellm
 from trials.worker.assignment import Keyring
 
 _TIMEOUT_SEC = 60

@@ -18,8 +18,8 @@ from trials.runner.agents.base import INSTRUCTION_FILE, SAVED_FILES, Agent, Endi
 from trials.runner.agents.goose import release
 from trials.runner.agents.goose.logs import GooseLogs
 from trials.runner.agents.goose.stream import GooseStream
-from trials.runner.agents.service import ModelService, host_of
 from trials.runner.control import Fault
+from trials.runner.model_calls.service import ModelService, host_of
 from trials.runner.recorder import now
 from trials.runner.sandbox import uploading
 

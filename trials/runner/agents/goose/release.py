@@ -6,7 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from trials.core.outcomes import Reason
-from trials.runner.agents import fetching, npm
+from trials.runner.agents import fetching
+from trials.runner.agents.goose import npm
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime
 

@@ -15,13 +15,13 @@ from trials.core.outcomes import Reason
 from trials.core.records import add_known
 from trials.formats.tasks.spec import BrokenTask
 from trials.runner.agents.base import Agent, Ending
-from trials.runner.agents.call_log import CallLog
-from trials.runner.agents.harbor import endings, installation, setting, transfers
-from trials.runner.agents.harbor.following import Follower
+from trials.runner.agents.harbor import configuration, endings, installation, transfers
 from trials.runner.agents.harbor.process import BridgeProcess, Ended, Message, Refused
+from trials.runner.agents.harbor.trajectory_follower import Follower
 from trials.runner.agents.trajectory_file import usage_in
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime
+from trials.runner.model_calls.call_log import CallLog
 from trials.runner.output import Excerpt
 from trials.runner.sandbox import Command, ExecResult, Sandbox, uploading
 
@@ -36,7 +36,7 @@ _TERMINUS_PANES = "tmux list-panes -t terminus-2 -F '#{pane_pid}'"
 class HarborAgent(Agent):
     def __init__(self, work: Assignment, sandbox: Sandbox, path: str = "", search_path: Sequence[str] = ()) -> None:
         super().__init__(work, sandbox)
-        self._description = setting.description(work, path or work.agent, list(search_path))
+        self._description = configuration.description(work, path or work.agent, list(search_path))
         self._folder = Path(mkdtemp(prefix="evalsite-harbor-"))
         self._logs = self._folder / "agent"
         self._process: BridgeProcess | None = None
@@ -55,7 +55,9 @@ class HarborAgent(Agent):
     def install(self) -> None:
         with self.off_the_clock():
             python = installation.python_for(self.work)
-        self._process = BridgeProcess(self.work, python, self._folder, setting.environment(self.work), self._serve)
+        self._process = BridgeProcess(
+            self.work, python, self._folder, configuration.environment(self.work), self._serve
+        )
         self._process.send(call="set_up", arguments=self._description)
         try:
             result = self._process.result(self.deadline)

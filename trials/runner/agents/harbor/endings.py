@@ -11,7 +11,7 @@ from dataclasses import replace
 from trials.core.faults import fault_patterns
 from trials.core.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending
-from trials.runner.agents.call_log import CallLog
+from trials.runner.model_calls.call_log import CallLog
 from trials.runner.sandbox import ExecResult
 
 _LIMIT = re.compile(r"(?:Context(?:Window|Length)|Output(?:Token|Length)|Budget)Exceeded")

@@ -12,7 +12,7 @@ from typing import IO
 
 from uv import find_uv_bin
 
-from trials.agents.installed import HARBOR_VERSION
+from trials.core.agent_names import HARBOR_VERSION
 from trials.core.faults.fault_patterns import last_lines
 from trials.core.masking import mask_shapes
 from trials.core.outcomes import Reason

@@ -43,7 +43,7 @@ class BridgeProcess:
         (folder / "lib").mkdir()
         (folder / "lib/trials").symlink_to(Path(trials.__file__).parent)
         self._process = subprocess.Popen(
-            [python, "-P", "-m", "trials.runner.agents.harbor.inside.main", str(folder)],
+            [python, "-P", "-m", "trials.runner.agents.harbor.bridge.main", str(folder)],
             env={**env, "PYTHONPATH": str(folder / "lib"), "PYTHONUNBUFFERED": "1"},
             cwd=work.agent_config.own_folders[-1] if work.agent_config.own_folders else folder,
             stdin=subprocess.PIPE,

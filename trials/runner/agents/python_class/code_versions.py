@@ -14,7 +14,7 @@ from importlib.util import spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
-from trials.formats.agent_code import Code, is_users_own
+from trials.formats.agents.agent_code import Code, is_users_own
 
 _importing = threading.RLock()
 _in_place: dict[str, "CodeVersion"] = {}  # top-level name: the version whose modules `sys.modules` holds

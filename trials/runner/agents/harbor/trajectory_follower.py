@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trials.core.records import Usage
 from trials.runner.agents import narration, trajectory_file
-from trials.runner.agents.service import ModelService
+from trials.runner.model_calls.service import ModelService
 from trials.runner.recorder import Recorder
 
 _LOOK_SEC = 0.5

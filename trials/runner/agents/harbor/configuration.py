@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trials.agents.installed import names_a_file
 from trials.core import providers, variables
 from trials.core.masking import is_secret_name
 from trials.core.outcomes import Reason
+from trials.formats.agents.option_files import names_a_file
 from trials.runner.agents.harbor.installation import OFFLINE
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault

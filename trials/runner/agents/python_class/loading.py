@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trials.agents import installed
+from trials.core import agent_names
 from trials.core.faults.fault_patterns import last_lines
 from trials.core.outcomes import Reason
-from trials.formats import agent_code
-from trials.formats.agent_code import Code
+from trials.formats.agents import agent_code
+from trials.formats.agents.agent_code import Code
 from trials.runner.agents.base import Agent
-from trials.runner.agents.code_versions import CodeVersion
 from trials.runner.agents.harbor.agent import HarborAgent
-from trials.runner.agents.python import OwnAgent, PythonAgent
+from trials.runner.agents.python_class.agent import OwnAgent, PythonAgent
+from trials.runner.agents.python_class.code_versions import CodeVersion
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault
 from trials.runner.sandbox import Sandbox
@@ -25,7 +25,7 @@ class OwnClass:
     """A user's class, as its code stood when this was made."""
 
     def __init__(self, agent: str, folders: Sequence[Path]) -> None:
-        self._path = installed.class_path(agent)
+        self._path = agent_names.class_path(agent)
         sys.path += [folder for folder in map(str, folders) if folder not in sys.path]
         self.code: Code | None = agent_code.read(self._path, folders)
         self._version = CodeVersion(self.code) if self.code else None

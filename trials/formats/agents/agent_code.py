@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from trials.formats import option_files
+from trials.formats.agents import option_files
 
 _NOT_AN_AGENTS = {"evalsite", "leaderboards", "trials", "harbor", *sys.stdlib_module_names}
 # An agent may add to sys.path, which must not change what the next reading of its code finds.

@@ -7,7 +7,7 @@ from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.models.task.config import EnvironmentConfig
 from harbor.models.trial.paths import TrialPaths
 
-from trials.runner.agents.harbor.inside.link import Link
+from trials.runner.agents.harbor.bridge.channel import Link
 
 
 class SandboxEnvironment(BaseEnvironment):

@@ -17,9 +17,9 @@ from harbor.models.agent.context import AgentContext
 from harbor.models.task.config import MCPServerConfig
 from harbor.models.trial.config import AgentConfig
 
-from trials.runner.agents.harbor.inside import watching
-from trials.runner.agents.harbor.inside.environment import SandboxEnvironment
-from trials.runner.agents.harbor.inside.link import Link, Message
+from trials.runner.agents.harbor.bridge import watching
+from trials.runner.agents.harbor.bridge.channel import Link, Message
+from trials.runner.agents.harbor.bridge.environment import SandboxEnvironment
 
 
 class Host:

@@ -15,13 +15,13 @@ from trials.core import providers
 from trials.core.faults.provider_faults import ProviderFault
 from trials.core.outcomes import Reason
 from trials.core.records import Usage
-from trials.runner.agents import reasoning
-from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
-from trials.runner.agents.call_log import CallLog
-from trials.runner.agents.reply_usage import cache_writes, stated_cost
-from trials.runner.agents.service import ModelService
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime, interruptible
+from trials.runner.model_calls import reasoning
+from trials.runner.model_calls.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
+from trials.runner.model_calls.call_log import CallLog
+from trials.runner.model_calls.reply_usage import cache_writes, stated_cost
+from trials.runner.model_calls.service import ModelService
 
 TRIES = 4
 CALL_TIMEOUT_SEC = 600

@@ -17,9 +17,9 @@ from typing import Any
 
 from trials.core.faults.provider_faults import ProviderFault
 from trials.core.outcomes import Reason
-from trials.runner.agents.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
-from trials.runner.agents.harbor.inside.link import Link
-from trials.runner.agents.reply_usage import cache_writes, stated_cost
+from trials.runner.agents.harbor.bridge.channel import Link
+from trials.runner.model_calls.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
+from trials.runner.model_calls.reply_usage import cache_writes, stated_cost
 
 _SESSION_POLL_SEC = 3
 _MAX_SESSION_BYTES = 16 << 20

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from trials.agents import installed
+from trials.core import agent_names
 from trials.core.errors import InputError
 from trials.core.masking import is_secret_name
 
@@ -20,12 +20,17 @@ OUTPUT_NAME = re.compile(
 )
 # An option such as shell=/bin/bash means the container's file, though the worker has one too.
 _SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/proc", "/sbin", "/sys", "/usr/bin", "/usr/lib", "/usr/sbin")
+_FILE_OPTION = re.compile(r"(?:^|_)(?:path|file|dir|config|template|credentials|registry|trajectory)s?$", re.I)
+
+
+def names_a_file(option: str) -> bool:
+    """Whether one of Harbor's agents may read this option's value as a path on the worker."""
+    return bool(_FILE_OPTION.search(option))
 
 
 def named(agent: str, options: Mapping[str, Any], folders: Sequence[Path]) -> dict[str, Path]:
     """What exists here, by the text that names it. Our own agents read no files on the worker."""
-    kind = installed.lookup(agent)
-    if not kind or not kind.takes_other_options:
+    if not agent_names.runs_code_on_worker(agent):
         return {}
     return {text: path for name, text in _texts("", options) if (path := _input_at(name, text, folders))}
 
@@ -82,7 +87,7 @@ def _input_at(name: str, text: str, folders: Sequence[Path]) -> Path | None:
                 continue
             if path.is_file():
                 return path
-            is_meant = "/" in text or installed.names_a_file(name) or name == text
+            is_meant = "/" in text or names_a_file(name) or name == text
             if is_meant and path.is_dir() and _is_agents_own(path.resolve(), [*folders, base]):
                 return path
         except (OSError, RuntimeError, ValueError):  # the text is no path at all, such as a long prompt

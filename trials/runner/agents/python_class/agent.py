@@ -9,9 +9,9 @@ from typing import Any
 from trials.core.faults.fault_patterns import fault_in_raised, last_lines
 from trials.core.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending, atif_usage
-from trials.runner.agents.model_client import ContextFull, ModelClient, load_litellm
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault, OutOfTime, Stopped, interruptible
+from trials.runner.model_calls.client import ContextFull, ModelClient, load_litellm
 from trials.runner.recorder import COMMAND, PLAIN, now
 from trials.runner.sandbox import Sandbox
 
