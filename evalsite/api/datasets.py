@@ -1,5 +1,4 @@
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -42,11 +41,10 @@ def add_dataset(
 
 
 def _add_upload(archive: UploadedFile, name: str) -> versions.Added:
-    with TemporaryDirectory(prefix="evalsite-") as scratch:
-        path = Path(scratch, "upload")
-        with path.open("wb") as file:
-            file.writelines(archive.chunks())
-        return versions.add(str(path), name, uploaded_as=archive.name or "upload")
+    with NamedTemporaryFile(prefix="evalsite-") as copy:
+        copy.writelines(archive.chunks())
+        copy.flush()
+        return versions.add(copy.name, name, uploaded_as=archive.name or "upload")
 
 
 @calls.get("datasets/{int:dataset_id}", response=DatasetOut, url_name="dataset")

@@ -1,4 +1,4 @@
-"""Packs an attempt's files into one zip, masked and within limits. No file ever gets its own name on our disk."""
+"""Packs an attempt's files into one zip, masked and within limits. Their names are never used as paths on our disk."""
 
 import zipfile
 from tempfile import SpooledTemporaryFile
@@ -30,7 +30,7 @@ class Bundle:
         return len(self._files) > MAX_FILES
 
     def add(self, path: str, size: int, content: IO[bytes]) -> bool:
-        """Keep a file, or note why not. Says whether it was kept."""
+        """Keep a file, or record why it was skipped. Returns whether it was kept."""
         path = self.name_of(path)
         if path in self._files:
             return False

@@ -14,6 +14,11 @@ def checked_name(name: str, owner: str) -> str:
     return name
 
 
+def first_few(names: list[str], count: int = 10) -> str:
+    shown = ", ".join(names[:count])
+    return f"{shown} and {len(names) - count:,} more" if len(names) > count else shown
+
+
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor or set its title."""
     return "".join(char if char.isprintable() or char == "\n" else "\ufffd" for char in text)

@@ -17,7 +17,7 @@ class Named:
 
 
 def look_up(text: str) -> Named | None:
-    """None if no dataset has that name. A version that a known dataset lacks is an error.
+    """Find the dataset, or return None. Naming a version that a known dataset lacks is an error.
 
     A name may hold an `@` of its own, as the imported `terminal-bench-core@0.1.1` does, so the whole text is tried
     first. The version is a number, with or without a `v`.
@@ -36,7 +36,7 @@ def look_up(text: str) -> Named | None:
 
 
 def _dataset(name: str) -> Dataset | None:
-    """By its name, which may leave out the `@0.1.1` that imported results gave it."""
+    """Find a dataset by its name, which may leave out a suffix such as the `@0.1.1` of imported results."""
     found = list(Dataset.objects.filter(name=name))
     if not found and name:
         longer = Dataset.objects.filter(name__startswith=f"{name}@")

@@ -1,4 +1,4 @@
-"""Checks out one commit of a repository, and tells how far that is."""
+"""Checks out one commit of a git repository, and reports git's progress."""
 
 import os
 import re
@@ -30,7 +30,7 @@ _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL"
 
 @dataclass(frozen=True)
 class Address:
-    """`URL`, `URL#REF`, `URL#REF:FOLDER` or `URL#:FOLDER`."""
+    """A place in a repository, written as `URL`, `URL#REF`, `URL#REF:FOLDER` or `URL#:FOLDER`."""
 
     url: str
     ref: str = ""
@@ -54,7 +54,7 @@ def is_url(text: str) -> bool:
 
 
 def check_out(address: Address, folder: Path, progress: Progress) -> str:
-    """Into an empty folder. Returns the commit."""
+    """Check out the address into an empty folder, and return the commit's id."""
     if not shutil.which("git"):
         raise InputError("Adding from a git URL needs git. Install it, or add an archive of the repository.")
     # A repository on a server must not bring in one of this machine as its submodule.
@@ -76,14 +76,14 @@ def check_out(address: Address, folder: Path, progress: Progress) -> str:
         git("fetch", "--progress", "--tags", "origin")
         wanted = address.ref
     git("checkout", "--quiet", "--progress", wanted, "--")
-    _fetch_what_it_points_to(git, folder, address.folder.strip("/"), progress)
+    _fetch_submodules_and_lfs(git, folder, address.folder.strip("/"), progress)
     commit, committed_at = git("log", "-1", "--no-show-signature", "--format=%H %ct").split()[-2:]
-    shutil.rmtree(folder / ".git")  # it holds the URL with any key, and a task's link could lead there
+    shutil.rmtree(folder / ".git")  # it holds the URL with its password, which a link in a task could reach
     _set_times(folder, int(committed_at))
     return commit
 
 
-def _fetch_what_it_points_to(git: Callable[..., str], checkout: Path, folder: str, progress: Progress) -> None:
+def _fetch_submodules_and_lfs(git: Callable[..., str], checkout: Path, folder: str, progress: Progress) -> None:
     for submodule in _submodules_in_tasks(checkout, folder):
         git("submodule", "update", "--init", "--recursive", "--depth=1", "--progress", "--", submodule)
     if shutil.which("git-lfs") and git("ls-files", "--", ":(attr:filter=lfs)"):
@@ -93,7 +93,7 @@ def _fetch_what_it_points_to(git: Callable[..., str], checkout: Path, folder: st
 
 
 def _submodules_in_tasks(checkout: Path, folder: str) -> list[str]:
-    """A repository's other submodules may be large or private, and no task needs them."""
+    """The submodules that lie within a task. The others may be large or private, and no task needs them."""
     if not (checkout / ".gitmodules").is_file():
         return []
     query = ["git", "config", "--null", "--file", str(checkout / ".gitmodules"), "--get-regexp", r"\.path$"]
@@ -117,14 +117,14 @@ def _set_times(checkout: Path, committed_at: int) -> None:
 
 
 def _run(folder: Path, arguments: tuple[str, ...], progress: Progress, protocols: str) -> str:
-    """Returns the end of its output."""
+    """Run git, and return the last lines of its output."""
     # GIT_DIR and its kin, which git sets for its hooks, would aim these commands at the user's own repository.
     inherited = {
         name: value
         for name, value in os.environ.items()
         if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
     }
-    said: deque[str] = deque(maxlen=6)
+    last_lines: deque[str] = deque(maxlen=6)
     with subprocess.Popen(
         ["git", "-c", "core.autocrlf=false", *arguments],
         cwd=folder,
@@ -145,14 +145,14 @@ def _run(folder: Path, arguments: tuple[str, ...], progress: Progress, protocols
                 if step := _PROGRESS_LINE.match(line):
                     progress(step[1], int(step[2]), int(step[3]))
                 else:
-                    said.append(line[:500])
+                    last_lines.append(line[:500])
             process.wait()
         finally:
             timer.cancel()
             _kill(process)
     if process.returncode == -signal.SIGKILL:
         raise InputError(f"git {arguments[0]} took more than {TIMEOUT_SEC // 60} minutes.")
-    output = mask_shapes("".join(said).strip())
+    output = mask_shapes("".join(last_lines).strip())
     if process.returncode:
         raise InputError(f"git {arguments[0]} failed: {output}")
     return output

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Count, Q, QuerySet
 
 from trials.core.errors import InputError
+from trials.core.names import first_few
 from trials.events import activity
 from trials.formats import label_sheet
 from trials.formats.label_sheet import LABELS
@@ -18,33 +19,27 @@ from trials.models import Dataset, DatasetVersion, Task
 Named = TypeVar("Named")
 
 _UNLABELLED = Q(category="", difficulty="", tags=[])
-_NAMES_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Labelled:
     labelled: int
     total: int
-    unknown: list[str] = field(default_factory=list)  # names that are no task of the dataset
+    unknown: list[str] = field(default_factory=list)  # names in the sheet that the dataset does not have
     ignored_columns: list[str] = field(default_factory=list)
 
     @property
     def lines(self) -> list[str]:
         lines = [f"Labelled {self.labelled:,} of {self.total:,} tasks."]
         if self.unknown:
-            lines.append(f"Not in the dataset: {_some(self.unknown)}.")
+            lines.append(f"Not in the dataset: {first_few(self.unknown)}.")
         if self.ignored_columns:
-            lines.append(f"Columns that are none of {', '.join(LABELS)}: {_some(self.ignored_columns)}.")
+            lines.append(f"Columns that are none of {', '.join(LABELS)}: {first_few(self.ignored_columns)}.")
         return lines
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def matching(names: Iterable[str], candidates: Mapping[str, Named]) -> dict[str, Named]:
-    """The candidate for each name: the same, or else the only one that differs in case or by a leading `org/`."""
+    """Match each name to its equal, or else to the only candidate that differs in case or by a leading `org/`."""
     alike = defaultdict(list)
     for name in candidates:
         alike[name.rpartition("/")[2].casefold()].append(name)
@@ -67,7 +62,7 @@ def from_sheet(dataset: Dataset, data: bytes, name: str) -> Labelled:
     matched = matching(sheet.rows, tasks)
     if not matched:
         raise InputError(
-            f"{name} has no task of {dataset}. It has {_some(list(sheet.rows))}; the dataset has {_some(list(tasks))}."
+            f"{name} has no task of {dataset}. It has {first_few(list(sheet.rows))}; the dataset has {first_few(list(tasks))}."
         )
     labelled = _apply(dataset, [(rows, sheet.rows[task]) for task, rows in matched.items()], name)
     return Labelled(labelled, len(tasks), [task for task in sheet.rows if task not in matched], sheet.ignored_columns)
@@ -93,7 +88,7 @@ def unlabelled(dataset: Dataset) -> QuerySet[Task]:
 
 
 def lenders(dataset: Dataset) -> list[tuple[Dataset, int]]:
-    """Other datasets with labelled tasks of the same names, and how many, the best first."""
+    """Other datasets with labelled tasks of the same names, and the number of those, highest first."""
     names = set(dataset.tasks.values_list("name", flat=True))
     offered: defaultdict[int, dict[str, None]] = defaultdict(dict)
     for lender, name in Task.objects.exclude(dataset=dataset).exclude(_UNLABELLED).values_list("dataset", "name"):
@@ -103,14 +98,14 @@ def lenders(dataset: Dataset) -> list[tuple[Dataset, int]]:
 
 
 def likely_lender(dataset: Dataset) -> Dataset | None:
-    """For a dataset with no labels at all: one that has them for at least half of its tasks."""
+    """If the dataset has no labels at all, find another that has labels for at least half of its tasks."""
     counts = dataset.tasks.aggregate(all=Count("pk"), bare=Count("pk", filter=_UNLABELLED))
     best = lenders(dataset)[:1] if counts["bare"] == counts["all"] else []
     return next((lender for lender, shared in best if 2 * shared >= counts["all"]), None)
 
 
 def _by_name(dataset: Dataset) -> dict[str, list[Task]]:
-    """A task has a row for each content it has had, and all take the labels."""
+    """The rows of each task, one for each content that it has had. A label applies to all of them."""
     tasks = defaultdict(list)
     for task in dataset.tasks.defer("spec"):
         tasks[task.name].append(task)

@@ -17,7 +17,7 @@ def labels_of(task: Task) -> list[tuple[str, str]]:
 
 
 def with_labels(tasks: list[Task], wanted: Sequence[str]) -> list[Task]:
-    """Each is `KIND=VALUE`, or a value alone. A task needs one of the values of every kind that is named."""
+    """Each wanted label is `KIND=VALUE` or a value alone. A task needs one value of every kind that is named."""
     if not wanted:
         return tasks
     known = {label for task in tasks for label in labels_of(task)}

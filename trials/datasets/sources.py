@@ -22,14 +22,15 @@ _SUFFIX = re.compile(r"\.(?:git|zip|tgz|tar(?:\.(?:gz|bz2|xz))?)$", re.IGNORECAS
 @dataclass(frozen=True)
 class Source:
     folder: Path
-    folder_name: str  # the name of a task that is the folder itself
-    name: str
-    origin: str
+    folder_name: str  # the task's name, if the folder itself is a task
+    name: str  # the default name of the dataset
+    origin: str  # where it came from, as it is stored and shown
+    links_within: Path  # links to task folders are followed only below this folder
     commit: str = ""
 
 
 def unwatched(doing: str, done: int, total: int) -> None:
-    """The progress that nobody asked for."""
+    """Ignore the progress."""
 
 
 @contextmanager
@@ -37,16 +38,17 @@ def opened(source: str, uploaded_as: str = "", progress: Progress = unwatched) -
     if not source.strip() or not source.isprintable():
         raise InputError("Name a folder, an archive or a git URL.")
     path = Path(os.path.realpath(os.path.expanduser(source)))  # noqa: PTH111 - Path's raises for an unknown user
-    with TemporaryDirectory(prefix="evalsite-") as scratch:
+    with TemporaryDirectory(prefix="evalsite-") as temporary:
+        scratch = Path(temporary).resolve()
         if git.is_url(source):
-            yield _fetch(git.Address.parse(source), Path(scratch).resolve(), progress)
+            yield _fetch(git.Address.parse(source), scratch, progress)
         elif os.path.isdir(path):  # noqa: PTH112 - Path's raises for a name that is too long
-            yield Source(path, path.name, path.name, str(path))
-        elif os.path.isfile(path):  # noqa: PTH113 - likewise
+            yield Source(path, path.name, path.name, str(path), Path(path.anchor))
+        elif os.path.isfile(path):  # noqa: PTH113
             progress("Unpacking", 0, 0)
-            archives.unpack(path, Path(scratch), uploaded_as or path.name)
+            archives.unpack(path, scratch, uploaded_as or path.name)
             name = _SUFFIX.sub("", uploaded_as or path.name)
-            yield Source(Path(scratch).resolve(), name, name, f"the upload {uploaded_as}" if uploaded_as else str(path))
+            yield Source(scratch, name, name, f"the upload {uploaded_as}" if uploaded_as else str(path), scratch)
         else:
             raise InputError(f"{mask_shapes(source)} is not a folder, an archive or a git URL.")
 
@@ -54,13 +56,15 @@ def opened(source: str, uploaded_as: str = "", progress: Progress = unwatched) -
 def _fetch(address: git.Address, checkout: Path, progress: Progress) -> Source:
     commit = git.check_out(address, checkout, progress)
     folder = Path(os.path.realpath(checkout / address.folder.strip("/")))
-    if not os.path.isdir(folder) or not folder.is_relative_to(checkout):  # noqa: PTH112 - as above
+    if not os.path.isdir(folder) or not folder.is_relative_to(checkout):  # noqa: PTH112
         raise InputError(f"The repository has no folder {address.folder!r}.")
     for public in PUBLIC_DATASETS:
         if public.tasks and git.Address.parse(public.source) == address:
             _keep_only_its_tasks(folder, public)
     name = _SUFFIX.sub("", re.split("[/:]", address.url.rstrip("/"))[-1])
-    return Source(folder, name if folder == checkout else folder.name, name, mask_shapes(str(address)), commit)
+    return Source(
+        folder, name if folder == checkout else folder.name, name, mask_shapes(str(address)), checkout, commit
+    )
 
 
 def _keep_only_its_tasks(folder: Path, public: PublicDataset) -> None:

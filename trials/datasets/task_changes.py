@@ -1,4 +1,4 @@
-"""What changed between two versions of a dataset, and between two contents of a task."""
+"""What changed between two versions of a dataset, and between the files of a task in each."""
 
 import difflib
 from dataclasses import dataclass

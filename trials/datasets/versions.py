@@ -17,6 +17,7 @@ from trials.events import activity
 from trials.formats.label_sheet import LABELS
 from trials.formats.results.checksums import harbor_checksum
 from trials.formats.tasks.discovery import FoundTask, Problem, Scan, scan
+from trials.formats.tasks.spec import unsupported_refusal
 from trials.models import Dataset, DatasetVersion, Task
 from trials.operations import Progress
 from trials.storage import task_files
@@ -30,7 +31,7 @@ _WORDS_COMPARED = 300
 @dataclass(frozen=True)
 class Added:
     version: DatasetVersion
-    is_new: bool  # False: the dataset already had exactly these tasks
+    is_new: bool  # False if the dataset already had exactly these tasks
     problems: list[Problem] = field(default_factory=list)  # the tasks that could not be read this time
 
 
@@ -96,7 +97,7 @@ def _add(source: str, name: str, uploaded_as: str = "", progress: Progress = sou
         raise InputError(f"{name} is a version of {meant.dataset}. To add a new version, give the name alone.")
     with sources.opened(source, uploaded_as, progress) as opened:
         progress("Reading the tasks", 0, 0)
-        found = scan(opened.folder, opened.folder_name)
+        found = scan(opened.folder, opened.folder_name, opened.links_within)
         if not found.tasks:
             causes = "".join(f"\n  {describe(problem)}" for problem in found.problems[:20])
             raise InputError(
@@ -105,11 +106,14 @@ def _add(source: str, name: str, uploaded_as: str = "", progress: Progress = sou
         name = checked_name(name or _default_name(opened, found), "A dataset")
         if dataset := Dataset.objects.filter(name=name).first():
             task_files.recognise(found, dict(dataset.current_version.tasks.values_list("name", "digest")))
+        # The checksums read every file, which must not happen while the database is locked.
+        checksums = dict(Task.objects.filter(dataset=dataset).exclude(checksum="").values_list("digest", "checksum"))
         for done, task in enumerate(found.tasks.values()):
             progress("Storing the tasks", done, len(found.tasks))
             if not Task.objects.filter(digest=task.digest).exists():
                 task_files.store(task.folder, task.digest)
-        return _record(name, opened, found)
+            checksums[task.digest] = checksums.get(task.digest) or harbor_checksum(task.folder.resolve())
+        return _record(name, opened, found, checksums)
 
 
 def add_starter() -> DatasetVersion:
@@ -132,7 +136,7 @@ def find(text: str) -> DatasetVersion:
 
 
 def find_whole(text: str) -> Dataset:
-    """For what is done to a dataset as a whole, which naming an older version would not limit to that version."""
+    """Find a dataset for an action that affects all of its versions. Naming an older version is then an error."""
     meant = named(text)
     if meant.version_or_newest != meant.dataset.current_version:
         raise InputError(f"This acts on the whole of {meant.dataset}, not on an older version. Give the name alone.")
@@ -164,7 +168,7 @@ def _continues(dataset: Dataset, source: sources.Source, found: Scan) -> bool:
 
 
 def _is_same_task(known: Task, found: FoundTask) -> bool:
-    """For two of one name. Unrelated sets share names such as `task-1`, but not the instruction too."""
+    """Whether two tasks of the same name are related. Unrelated sets share a name like `task-1`, but no text."""
     if known.digest in ("", found.digest):
         return True
     before, after = _first_words(known.spec), _first_words(found.spec.model_dump())
@@ -176,12 +180,14 @@ def _first_words(spec: dict[str, Any]) -> list[str]:
 
 
 @transaction.atomic
-def _record(name: str, source: sources.Source, found: Scan) -> Added:
+def _record(name: str, source: sources.Source, found: Scan, checksums: dict[str, str]) -> Added:
     dataset, _ = Dataset.objects.select_for_update().get_or_create(name=name)
     current = dataset.versions.order_by("number").last()
     held = set(current.tasks.all()) if current else set()
     before = {task.name: task for task in held}
-    tasks = [_task_row(dataset, task, before.get(task.spec.name)) for task in found.tasks.values()]
+    tasks = [
+        _task_row(dataset, task, checksums[task.digest], before.get(task.spec.name)) for task in found.tasks.values()
+    ]
     labels.unify(dataset)
     is_new = current is None or set(tasks) != held
     if current is None or is_new:
@@ -200,30 +206,35 @@ def _record(name: str, source: sources.Source, found: Scan) -> Added:
 
 
 def _traceability(source: str) -> int:
-    """The same tasks never trade a repository and its commit for a folder, nor either of those for an upload."""
+    """Rank a repository above a folder, and a folder above an upload. Unchanged tasks keep their best source."""
     return 2 if git.is_url(source) else int(can_sync(source))
 
 
 def _awaiting_files(dataset: Dataset, found: FoundTask, checksum: str, before: Task | None) -> Task | None:
-    """A task known from imported results alone gets these files, unless its content is known to differ."""
+    """The task, so far known only from imported results, that these files belong to, if there is one."""
     rows = list(dataset.tasks.filter(name=found.spec.name, digest="").order_by("pk"))
     same = [row for row in rows if row.checksum and row.checksum in (checksum, found.digest)]
     may_be_same = [row for row in rows if not (checksum and row.checksum)] if before and not before.digest else []
     return next(iter(same + may_be_same), None)
 
 
-def _task_row(dataset: Dataset, found: FoundTask, before: Task | None) -> Task:
+def _label(label: str, in_files: Any, before: Task) -> Any:
+    """A label from a sheet outlasts changes to the task, until the task's own files give a different one."""
+    return in_files if in_files and in_files != before.spec.get(label) else getattr(before, label)
+
+
+def _task_row(dataset: Dataset, found: FoundTask, checksum: str, before: Task | None) -> Task:
     spec = found.spec
     task = dataset.tasks.filter(name=spec.name, digest=found.digest).first()
-    checksum = (task and task.checksum) or harbor_checksum(found.folder)
     if task is None:
         task = _awaiting_files(dataset, found, checksum, before) or Task(dataset=dataset, name=spec.name)
+    if task != before or not task.digest:
         for label in LABELS:
-            setattr(task, label, getattr(spec, label) or getattr(before or task, label))
+            setattr(task, label, _label(label, getattr(spec, label), before or task))
+    task.checksum = (task.digest and task.checksum) or checksum or task.checksum
     task.digest, task.folder = found.digest, found.folder.name
-    task.checksum = checksum or task.checksum
     task.spec = spec.model_dump()
-    task.refusal = f"It needs {', '.join(spec.unsupported)}, which Evalsite cannot provide." if spec.unsupported else ""
+    task.refusal = unsupported_refusal(spec.unsupported) if spec.unsupported else ""
     task.cpus = spec.environment.cpus or 0
     task.memory_mb = spec.environment.memory_mb or 0
     task.gpus = max(environment.gpus for environment in spec.environments)

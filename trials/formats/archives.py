@@ -1,4 +1,4 @@
-"""Unpacks a zip or tar that someone else made: within limits, and never outside the target folder."""
+"""Unpacks a zip or tar from an untrusted source, within limits and never outside the target folder."""
 
 import lzma
 import os
@@ -32,11 +32,11 @@ _DAMAGED = (
     *(RuntimeError, OSError, KeyError, ValueError),
 )
 _PLAIN_FOLDER = stat.S_IFDIR | 0o755
-_ZIP_END_BYTES = (64 << 10) + 128  # its closing records, and the longest comment
+_ZIP_END_BYTES = (64 << 10) + 128  # enough for the closing records and the longest comment
 _ZIP64_END = struct.Struct("<4s28xQ")  # the record's mark, and the number of files
 _ZIP64_END_DISTANCE = 76  # from that record to the last one
 _ZIP_FIELD = struct.Struct("<HH")  # the id and the size of an extra field
-_ZIP_UNIX_TIME, _ZIP_FROM_UNIX = 0x5455, 3
+_ZIP_UNIX_TIME, _ZIP_FROM_UNIX, _ZIP_UTF8_FLAG = 0x5455, 3, 0x800
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,8 @@ def is_archive(path: Path) -> bool:
 def unpack(archive: Path, folder: Path, name: str = "", is_ours: bool = False) -> None:
     """Unpack into an empty folder, with modes and times. Nothing is written until all names and sizes are checked.
 
-    Links are made as they are: whoever reads the folder must not follow them out.
+    Links keep their targets, so the caller must not follow one out of the folder. Unless the archive `is_ours`,
+    the metadata files that macOS adds are left out.
     """
     name = name or archive.name
     try:
@@ -78,7 +79,7 @@ def unpack(archive: Path, folder: Path, name: str = "", is_ours: bool = False) -
 
 
 def _checked(members: Iterable[_Member], name: str, limit: int) -> Iterator[_Member]:
-    """Also yields each folder that the archive only implies."""
+    """Check each member's name and size, and add the folders that the archive implies but does not list."""
     total, count = 0, 0
     folders = {PurePosixPath()}
     for member in members:
@@ -122,7 +123,7 @@ def _write(members: list[_Member], folder: Path) -> None:
     for member in members:
         if not stat.S_ISLNK(member.mode):
             (folder / member.name).chmod(kept_mode(member.mode))
-        with suppress(OverflowError, ValueError):  # a time that no clock can show
+        with suppress(OverflowError, ValueError):  # the archive's time may be out of range
             os.utime(folder / member.name, (member.mtime, member.mtime), follow_symlinks=False)
 
 
@@ -152,7 +153,7 @@ def _zip64_count(path: Path) -> int:
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
     for info in archive.infolist():
-        name, mtime = info.filename.replace("\\", "/"), _zip_time(info)
+        name, mtime = _zip_name(info).replace("\\", "/"), _zip_time(info)
         if name.endswith("/"):
             yield _Member(name, stat.S_IFDIR | (_zip_mode(info) or 0o755), mtime)
         elif stat.S_ISLNK(info.external_attr >> 16):
@@ -165,8 +166,15 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
             yield _Member(name, stat.S_IFREG | (_zip_mode(info) or plain), mtime, info.file_size, read)
 
 
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux may store a name's own bytes without the flag for UTF-8, which Python then reads as CP437."""
+    if info.create_system == _ZIP_FROM_UNIX and not info.flag_bits & _ZIP_UTF8_FLAG:
+        return os.fsdecode(info.orig_filename.encode("cp437"))
+    return info.filename
+
+
 def _zip_mode(info: zipfile.ZipInfo) -> int:
-    """0 if the file had none. Windows has no modes, and Python writes a bare 0600 for content that was no file."""
+    """The file's mode, or 0 if it has none. Windows has no modes, and Python's `writestr` makes up 0600."""
     mode = info.external_attr >> 16
     return stat.S_IMODE(mode) if info.create_system == _ZIP_FROM_UNIX and mode != 0o600 else 0
 

@@ -1,11 +1,11 @@
-"""A task's files: listed without following links, digested, and packed."""
+"""Lists, digests, packs and reads the files of a task, and never follows a link out of it."""
 
 import hashlib
 import os
 import re
 import stat
 import tarfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -13,9 +13,8 @@ from trials.formats.tasks.spec import BrokenTask
 
 MAX_TASK_BYTES = 10 << 30
 MAX_TASK_FILES = 200_000
-MAX_TEXT_BYTES = 4 << 20
 
-# Where an author runs and edits scripts. What lies in an environment may be the very subject of the task.
+# Authors run and edit scripts in these folders. An environment is kept whole, as a cache in it may be the puzzle.
 _SCRIPT_FOLDERS = re.compile(r"\.|(steps/[^/]+/)?(tests|solution)(/.*)?", re.DOTALL)
 _TOOL_FOLDERS = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints"}
 _EDITORS_FILE = re.compile(r"(.+)~|\.(.+)\.sw[op]|\.#(.+)|#(.+)#")
@@ -29,7 +28,7 @@ def entries(root: Path, folder: str = "") -> list[Path]:
 
 
 def _is_left_out(root: Path, parent: Path, name: str) -> bool:
-    """Tools leave these behind, and they must not make a task count as changed."""
+    """Whether this is a file that tools leave behind. Such a file must not make a task count as changed."""
     if name == ".DS_Store" or (name == ".git" and parent == root and (parent / name).is_dir()):
         return True
     edited = _EDITORS_FILE.fullmatch(name)
@@ -38,26 +37,19 @@ def _is_left_out(root: Path, parent: Path, name: str) -> bool:
 
 
 def _listed(top: Path, is_left_out: Callable[[Path, str], bool]) -> list[Path]:
-    found, total = [], 0
-    for path in _walk(top, is_left_out):
-        found.append(path)
-        status = path.lstat()
-        total += status.st_size
-        check_size(len(found), total)
-        if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-            raise BrokenTask(str(path.relative_to(top)), "is neither a file, a folder nor a link")
+    found, total, waiting = [], 0, [top]
+    while waiting:
+        for path in (folder := waiting.pop()).iterdir():
+            if is_left_out(folder, path.name):
+                continue
+            status = path.lstat()
+            found.append(path)
+            check_size(len(found), total := total + status.st_size)
+            if stat.S_ISDIR(status.st_mode):
+                waiting.append(path)
+            elif not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+                raise BrokenTask(str(path.relative_to(top)), "is neither a file, a folder nor a link")
     return sorted(found, key=lambda path: path.parts)
-
-
-def _walk(top: Path, is_left_out: Callable[[Path, str], bool]) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for folder, folders, files in os.walk(top, onerror=refuse):
-        parent = Path(folder)
-        for names in (folders, files):
-            names[:] = [name for name in names if not is_left_out(parent, name)]
-            yield from (parent / name for name in names)
 
 
 def check_size(files: int, total_bytes: int) -> None:
@@ -74,7 +66,7 @@ def kept_mode(mode: int) -> int:
 
 
 def digest(root: Path, folder: str = "", same_modes: Mapping[int, int] = {}) -> str:
-    """Covers names, content, link targets and modes; not times or owners."""
+    """A digest of names, content, link targets and modes. Times and owners are left out."""
     whole, same_modes = hashlib.sha256(), {**_SAME_MODE, **same_modes}
     for path in entries(root, folder):
         mode = kept_mode(path.lstat().st_mode)
@@ -130,12 +122,16 @@ def inside(root: Path, relative: str) -> Path:
     return path
 
 
-def read_text(root: Path, relative: str) -> str:
-    path = inside(root, relative)
-    if not path.is_file():
+def _existing_file(root: Path, relative: str) -> Path:
+    if not (path := inside(root, relative)).is_file():
         raise BrokenTask(relative, "is missing")
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise BrokenTask(relative, f"is larger than {MAX_TEXT_BYTES >> 20} MB")
+    return path
+
+
+def read_text(root: Path, relative: str, max_bytes: int = 4 << 20) -> str:
+    path = _existing_file(root, relative)
+    if path.stat().st_size > max_bytes:
+        raise BrokenTask(relative, f"is larger than {max_bytes >> 20} MB")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -146,7 +142,7 @@ def read_text(root: Path, relative: str) -> str:
 
 
 def digest_of_all(root: Path, relatives: Sequence[str]) -> str:
-    """One digest for several of a task's files and folders. That of a single folder is the folder's own."""
+    """One digest for several of a task's files and folders. For a single folder it equals `digest`."""
     root = root.resolve()
     parts = [
         digest(root, str(path.relative_to(root))) if path.is_dir() else hashlib.sha256(path.read_bytes()).hexdigest()
@@ -157,9 +153,6 @@ def digest_of_all(root: Path, relatives: Sequence[str]) -> str:
 
 
 def check_script(root: Path, relative: str) -> None:
-    path = inside(root, relative)
-    if not path.is_file():
-        raise BrokenTask(relative, "is missing")
-    with path.open("rb") as script:
+    with _existing_file(root, relative).open("rb") as script:
         if script.readline(4096).endswith(b"\r\n"):
             raise BrokenTask(relative, "has Windows line endings, which bash cannot run; save it with LF")

@@ -8,7 +8,7 @@ from trials.core.outcomes import Reason
 from trials.core.records import TestOutcome
 from trials.formats.rewards import MAX_TESTS, NoReward
 
-MAX_OUTPUT_BYTES = 16 << 20  # of its end
+MAX_OUTPUT_BYTES = 16 << 20  # only the end of longer output is read
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[ -/]?[@-~]")
 _SUMMARY = re.compile(r"=[ \t]{0,9}short test summary info[ \t]{0,9}=", re.IGNORECASE)
 _RESULT = re.compile(r"^[ \t]*(PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR):?[ \t]+(\S.*)", re.MULTILINE)
@@ -43,14 +43,14 @@ def _between_markers(title: str, passing: str, markers_needed: bool, output: str
     start, end = f"{title} results starts here", f"{title} results ends here"
     if markers_needed and not (start in output and end in output):
         raise NoReward(Reason.REWARD_MISSING, f'The output of the tests lacks "{start}" or "{end}".')
-    said = output.split(start, 1)[-1].rsplit(end, 1)[0].strip()
-    return _single("tests", said == passing, said[-2000:])
+    printed = output.split(start, 1)[-1].rsplit(end, 1)[0].strip()
+    return _single("tests", printed == passing, printed[-2000:])
 
 
 def _swelancer(output: str) -> list[TestOutcome]:
-    said = output.lower()
-    tool_completed = "user_tool" in said and "completed" in said and "swe lancer failure" not in said
-    return _single("swelancer_task", "swe lancer success" in said or tool_completed)
+    printed = output.lower()
+    tool_completed = "user_tool" in printed and "completed" in printed and "swe lancer failure" not in printed
+    return _single("swelancer_task", "swe lancer success" in printed or tool_completed)
 
 
 def _single(name: str, passed: bool, message: str = "") -> list[TestOutcome]:

@@ -24,7 +24,7 @@ class NoReward(Exception):
 
 
 def read_rewards(files: Mapping[str, bytes], named: str = "") -> dict[str, float]:
-    """All that the reward files hold. `named` is the key that the dataset counts, if it names one."""
+    """Every reward that the files hold. `named` is the key that the dataset counts, if it names one."""
     if REWARD_JSON in files:
         return with_reward_text(_read_file(REWARD_JSON, files[REWARD_JSON]), files.get(REWARD_TEXT), named)
     if REWARD_TEXT in files:
@@ -33,7 +33,7 @@ def read_rewards(files: Mapping[str, bytes], named: str = "") -> dict[str, float
 
 
 def with_reward_text(rewards: dict[str, float], text: bytes | None, named: str = "") -> dict[str, float]:
-    """Adds the number in reward.txt as `reward`, unless one of the rewards counts before it."""
+    """Add the number in reward.txt as `reward`, unless reward.json has that key or the one that the dataset names."""
     if text is None or "reward" in rewards or (named and named in rewards):
         return rewards
     return rewards | _read_file(REWARD_TEXT, text)

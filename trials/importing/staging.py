@@ -28,7 +28,7 @@ from trials.importing import keys, log_parts, own_keys
 from trials.importing.linking import Content
 from trials.importing.report import Reporter
 from trials.models import Attempt, Dataset, Entry, Step, Trial, VerifierResult
-from trials.storage import artifacts, logs, rows
+from trials.storage import artifacts, bulk, logs
 
 _BATCH = 200
 _ROWS_PER_INSERT = 500
@@ -217,12 +217,12 @@ class Stager:
             staged.count += 1
             draft.attempt.number = staged.count
         with transaction.atomic():
-            rows.insert(Attempt, (draft.attempt for draft in drafts))
+            bulk.insert(Attempt, (draft.attempt for draft in drafts))
             for draft, pk in zip(drafts, written.values_list("pk", flat=True), strict=True):
                 draft.attempt.pk = pk
                 for grade in draft.grades:
                     grade.attempt_id = pk
-            rows.insert(VerifierResult, (grade for draft in drafts for grade in draft.grades))
+            bulk.insert(VerifierResult, (grade for draft in drafts for grade in draft.grades))
         steps = (
             Step(attempt_id=draft.attempt.pk, number=number, data=step)
             for draft in drafts
@@ -230,11 +230,11 @@ class Stager:
         )
         while batch := list(islice(steps, _ROWS_PER_INSERT)):
             with transaction.atomic():
-                rows.insert(Step, batch)
+                bulk.insert(Step, batch)
         # Stored files are named by the attempt's id, so they come after its row.
         with_files = [draft.attempt for draft in drafts if self._store_files(draft)]
         with transaction.atomic():
-            rows.update(Attempt, with_files, "phases", "files", "log_size", "log_blocks")
+            bulk.update(Attempt, with_files, "phases", "files", "log_size", "log_blocks")
         for draft in drafts:
             staged.new[draft.cell].append((draft.found.order, draft.attempt.pk))
             if draft.contents.agent_started:

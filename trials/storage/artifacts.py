@@ -22,7 +22,7 @@ def store(attempt: Attempt, bundle: Bundle) -> None:
         if any(not file["skipped"] for file in attempt.files):
             try:
                 default_storage.save(storage_name(attempt), File(packed))
-            except OSError as error:  # the verdict is worth more than its files, and must not be run for again
+            except OSError as error:  # losing the files must not cost the verdict, or cause a second run
                 logger.error("The files of attempt %s could not be stored: %s", attempt.pk, error)
                 why = f"could not be stored: {error.strerror or error}"
                 attempt.files = [file | {"skipped": file["skipped"] or why} for file in attempt.files]
@@ -30,7 +30,7 @@ def store(attempt: Attempt, bundle: Bundle) -> None:
 
 @contextmanager
 def opened(attempt: Attempt, path: str) -> Iterator[IO[bytes]]:
-    """One kept file. Raises FileNotFoundError for any other path."""
+    """Open one kept file. Raises FileNotFoundError for any other path."""
     if not any(file["path"] == path and not file["skipped"] for file in attempt.files):
         raise FileNotFoundError(path)
     with default_storage.open(storage_name(attempt)) as packed, zipfile.ZipFile(packed).open(path) as content:

@@ -1,4 +1,4 @@
-"""An attempt's log: rows while it runs, then one compressed file. Both are read from a byte offset."""
+"""An attempt's log is database rows while it runs, and then one compressed file. Both are read by byte offset."""
 
 import gzip
 import logging
@@ -11,7 +11,7 @@ from django.db import transaction
 
 from trials.models import Attempt, LogChunk
 
-# Each block is a gzip member of its own: the file is ordinary gzip, and any offset costs one block to reach.
+# Each block is compressed by itself. The file is still ordinary gzip, and a read unpacks only the blocks it needs.
 BLOCK_BYTES = 1 << 20
 READ_BYTES = 256 << 10
 _ROWS_PER_READ = 200
@@ -23,13 +23,13 @@ def read(attempt_id: int, offset: int, limit: int = READ_BYTES) -> bytes:
     """Up to `limit` bytes from `offset`. It is empty only when nothing has been written there yet."""
     if data := _read_rows(attempt_id, offset, limit):
         return data
-    # Rows first: the log may move to storage between the two queries, but never back.
+    # The rows are asked first, because the log may move to storage between the two queries but never moves back.
     attempt = Attempt.objects.only("log_size", "log_blocks").get(pk=attempt_id)
     return _read_stored(attempt, offset, limit)
 
 
 def rows_from(attempt_id: int, offset: int, limit: int) -> bytes:
-    """A cheaper `read` for a poller: whole rows, and nothing unless one starts exactly at `offset`."""
+    """A cheaper `read` for polling. It returns whole rows, and nothing unless a row starts exactly at `offset`."""
     chunks = LogChunk.objects.filter(attempt_id=attempt_id, offset__range=(offset, offset + limit))
     rows = list(chunks.order_by("offset").values_list("offset", "data"))
     return b"".join(data for _, data in rows) if rows and rows[0][0] == offset else b""
@@ -48,7 +48,7 @@ def stream(attempt_id: int, offset: int = 0) -> Iterator[bytes]:
 
 
 def stream_loaded(attempt: Attempt) -> Iterator[bytes]:
-    """As `stream`, with no query at all for a log that is in storage."""
+    """Like `stream`, but it makes no query for a log that is already in storage."""
     if attempt.log_size is None:
         return stream(attempt.pk)
     return (_read_stored(attempt, offset, BLOCK_BYTES) for offset in range(0, attempt.log_size, BLOCK_BYTES))

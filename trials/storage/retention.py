@@ -13,7 +13,7 @@ _BATCH = 500
 
 
 def expire_logs() -> int:
-    """Of one batch of attempts. Imported ones are left: they may be old on the day that they arrive."""
+    """Expire one batch of attempts and return its size. Imported ones are kept, as they may arrive already old."""
     if not (days := settings.KEEP_LOGS_DAYS):
         return 0
     why = f"removed after {days:g} days, as EVALSITE_KEEP_LOGS_DAYS asks"

@@ -1,4 +1,4 @@
-"""Task files in storage, under their digest, and the unpacked copies that a machine works from."""
+"""Stores each task's files under their digest, and unpacks the local copies that a machine works from."""
 
 import hashlib
 import io
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
-from typing import IO
+from typing import Any
 
 from django.conf import settings
 from django.core.files import File
@@ -52,9 +52,9 @@ def store(folder: Path, digest: str) -> None:
 
 
 def recognise(found: Scan, stored: Mapping[str, str]) -> None:
-    """Give each task that is the same as the stored one of its name that one's digest, and so its results.
+    """Give an unchanged task the digest that `stored` has for its name, so that it keeps its results.
 
-    A stored task may also hold a __pycache__, and have 0644 and 0755 in place of its source's default modes.
+    The digests may differ because the stored copy has a __pycache__, or was made under another umask.
     """
     for name, task in found.tasks.items():
         digest = stored.get(name)
@@ -65,7 +65,7 @@ def recognise(found: Scan, stored: Mapping[str, str]) -> None:
 
 
 def _default_modes(folder: Path) -> dict[int, int]:
-    """The mode of a task's settings file is that of its author's umask or of a read-only copy, and is no choice."""
+    """Map this copy's default modes to 0644 and 0755. The settings file shows them, as nobody sets its mode by hand."""
     plain = next(path for marker in READERS if (path := folder / marker).exists()).stat().st_mode & 0o777
     executable = plain | (plain & 0o444) >> 2
     return {plain: 0o644} | dict.fromkeys([executable, plain | stat.S_IXUSR], 0o755)
@@ -100,7 +100,7 @@ def listing(digest: str) -> tuple[TaskFile, ...]:
 
 
 def chunks(digest: str, path: str) -> Iterator[bytes]:
-    """A file's content; for a link, its target."""
+    """The content of a file, or the target of a link."""
     with _opened(digest) as archive:
         for member in archive:
             if _path(member) == path:
@@ -124,13 +124,9 @@ def _path(member: tarfile.TarInfo) -> str:
     return os.fsencode(member.name).decode(errors="backslashreplace")
 
 
-def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
-    return (archive.extractfile(member) if member.isfile() else None) or io.BytesIO(os.fsencode(member.linkname))
+def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Any:
+    return archive.extractfile(member) if member.isfile() else io.BytesIO(os.fsencode(member.linkname))
 
 
 def _checksum(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
-    checksum = hashlib.sha256()
-    with _content(archive, member) as content:
-        while chunk := content.read(1 << 20):
-            checksum.update(chunk)
-    return checksum.digest()
+    return hashlib.file_digest(_content(archive, member), "sha256").digest()

@@ -10,7 +10,7 @@ from trials.core import variables
 from trials.core.masking import Masker, is_secret_name, looks_like_secret
 from trials.core.outcomes import Reason
 from trials.formats.tasks.discovery import read_task
-from trials.formats.tasks.spec import TaskSpec
+from trials.formats.tasks.spec import TaskSpec, unsupported_refusal
 from trials.models import Attempt
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault, Stop
@@ -42,6 +42,8 @@ def assign(attempt: Attempt, keyring: Keyring, recorder: Recorder, stop: Stop) -
     materials = pinning.materials(attempt, keyring.values)
     folder = task_files.local_copy(trial.task.digest)
     spec = _spec(trial.task.digest, trial.task.name)
+    if spec.unsupported:  # an earlier release may have stored the task without noticing
+        raise Fault(Reason.ENVIRONMENT_FAILED, unsupported_refusal(spec.unsupported))
     allowed = settings.ALLOWED_TASK_VARIABLES
     if unread := variables.withheld(spec.variable_templates, os.environ, allowed):
         raise Fault(Reason.ENVIRONMENT_FAILED, variables.withheld_message(f"The task {spec.name}", unread))

@@ -62,8 +62,9 @@ class Command(EvalsiteCommand):
     def _list(self, **_: Any) -> None:
         for dataset in Dataset.objects.all():
             version = dataset.current_version
+            trust = ", trusted" if dataset.trusted else ""
             origin = f", from {version.source}" if version.source else ""
-            self._say(f"{version}: {counted(version.tasks.count(), 'task')}{', trusted' * dataset.trusted}{origin}")
+            self._say(f"{version}: {counted(version.tasks.count(), 'task')}{trust}{origin}")
         self._say("Public datasets:")
         for public in PUBLIC_DATASETS:
             self._say(f"  evalsite dataset add '{public.source}' --name {public.name}")
@@ -132,7 +133,7 @@ class Command(EvalsiteCommand):
         )
 
     def _label(self, name: str, file: str, lender: str | None, **_: Any) -> None:
-        dataset = versions.named(name).dataset  # a task has the same labels in all versions
+        dataset = versions.named(name).dataset  # a sheet labels the tasks of every version
         if lender is not None:
             version = versions.find(lender)
             result = labels.copy(dataset, version.dataset, version)

@@ -21,14 +21,12 @@ class Command(EvalsiteCommand):
         try:
             if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
                 raise InputError(f"{folder} exists and is not an empty folder. Nothing was written.")
-            # Without the modes: an installed package may be read-only.
-            for file in SCAFFOLD_FOLDER.rglob("*"):
-                if file.is_file():
-                    copy = folder / file.relative_to(SCAFFOLD_FOLDER)
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, copy)
-                    if copy.suffix == ".sh":
-                        copy.chmod(0o755)
+            # The modes are not copied, since an installed package may be read-only.
+            for file in filter(Path.is_file, SCAFFOLD_FOLDER.rglob("*")):
+                copy = folder / file.relative_to(SCAFFOLD_FOLDER)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.touch(0o777 if copy.suffix == ".sh" else 0o666)
+                shutil.copyfile(file, copy)
         except OSError as error:
             raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
         self.stdout.write(

@@ -91,3 +91,11 @@ def test_nothing_is_written_of_an_archive_with_too_many_files_or_folders(tmp_pat
     with pytest.raises(InputError, match="more than 3 files"):
         unpack(tmp_path, *((name, b"") for name in names))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_name_that_a_mac_zipped_without_the_utf8_flag_is_kept(tmp_path):
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        archive.writestr("donn__es.csv", "x")
+    (tmp_path / "in.zip").write_bytes((tmp_path / "in.zip").read_bytes().replace(b"n__e", "née".encode()))
+    archives.unpack(tmp_path / "in.zip", tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["données.csv"]

@@ -1,4 +1,4 @@
-"""Refuses a task whose folder only points to some of its files. It would run, and fail right solutions."""
+"""Refuses a task whose files would not all reach its container, since right solutions would then fail."""
 
 import os
 import posixpath
@@ -41,7 +41,7 @@ def _check_script(root: Path, folder: str, copied: set[str]) -> None:
 
 
 def _check_link(link: Path, root: Path, dataset: Path, is_input: bool) -> None:
-    """Other links may mean a path in the container, such as /app/result or /usr/share/zoneinfo/UTC."""
+    """Any other link is allowed, since it may mean a path in the container, such as /usr/share/zoneinfo/UTC."""
     target, is_absolute = Path(os.path.realpath(link)), link.readlink().is_absolute()
     is_shared = target.is_relative_to(dataset) and os.path.lexists(target)
     if is_absolute and is_shared and target.is_relative_to(root):

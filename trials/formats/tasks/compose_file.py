@@ -1,10 +1,11 @@
-"""What can be told of a task's Compose file before it runs. Only Compose itself ever interprets one."""
+"""Inspects a task's Compose file when the task is added. At run time, Compose itself interprets the file."""
 
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from trials.core.masking import is_secret_name
@@ -16,7 +17,7 @@ FILE_NAMES = ("docker-compose.yaml", "docker-compose.yml")
 CLIENT_NAME = "T_BENCH_TASK_DOCKER_CLIENT_CONTAINER_NAME"
 _LOGS = compose_trust.LOG_SOURCES
 _HARBOR_LOGS = {"VERIFIER_LOGS": "verifier", "AGENT_LOGS": "agent", "ARTIFACTS": "artifacts"}
-# What each format promises its Compose files. Names of images and containers are replaced before anything starts.
+# The variables that each format sets. The names of images and containers are placeholders, replaced at the start.
 VARIABLES = {
     "harbor": {
         "MAIN_IMAGE_NAME": "evalsite-main",
@@ -35,11 +36,12 @@ VARIABLES = {
     },
 }
 _KNOWN_AT_THE_START = {"CONTEXT_DIR", "PREBUILT_IMAGE_NAME", "CPUS", "MEMORY"}
-# Harbor's older Compose template reads these. A limit of 0 is none, where an empty one would be an error.
+# Harbor's older Compose template reads these. Compose takes a limit of 0 as no limit, and refuses an empty one.
 _HARBOR_DEFAULTS = {"TEST_DIR": "/tests", "CPUS": "0", "MEMORY": "0"}
-_REFERENCE = re.compile(r"\$\$|\$\{(\w+)(:?\?[^}]{0,200})?\}")
+# It matches $NAME and ${NAME}, with the operator of ${NAME:-default}, ${NAME:?error} or ${NAME:+x}. $$ is a plain $.
+_REFERENCE = re.compile(r"\$\$|\$(?P<brace>\{)?(?P<name>[A-Za-z_]\w*)(?(brace):?(?P<operator>[-?+])?)")
 _SLEEPS = (["sh", "-c", "sleep infinity"], ["sleep", "infinity"], "sleep infinity")
-_WITHOUT_EFFECT = {"container_name", "ports", "expose"}  # names are ours, and no port is published
+_WITHOUT_EFFECT = {"container_name", "ports", "expose"}  # we name containers and publish no ports
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,17 @@ class ComposeFile:
         return folders.read_text(self.root, file) if folders.inside(self.root, file).is_file() else ""
 
     @property
-    def dotenv_names(self) -> set[str]:
-        return set(re.findall(r"^(?:export )?(\w+) *=", self.dotenv, re.MULTILINE))
-
-    @property
-    def references(self) -> list[tuple[str, bool]]:
-        """Each variable that it reads with no default, and whether it insists on a value, as `${NAME:?}` does."""
+    def references(self) -> set[tuple[str, str]]:
+        """The name and the operator, if any, of each variable that the file reads and its .env does not set."""
         matches = (found for text in _texts(self.document) for found in _REFERENCE.finditer(text))
-        return sorted({(found[1], bool(found[2])) for found in matches if found[1]})
+        references = {(found["name"], found["operator"] or "") for found in matches if found["name"]}
+        references |= {(name, "") for service in self.services.values() for name in _passed_through(service)}
+        is_set = set(re.findall(r"^(?:export )?(\w+) *=", self.dotenv, re.MULTILINE))
+        return {(name, operator) for name, operator in references if name not in is_set}
 
     def defaults(self, task_format: str) -> dict[str, str]:
-        """The values of those variables where nothing else gives one."""
-        names = {name for name, _ in self.references} - self.dotenv_names
+        """The values of Harbor's variables, for those that the file reads and has no default of its own for."""
+        names = {name for name, operator in self.references if operator in ("", "?")}
         return {name: value for name, value in _HARBOR_DEFAULTS.items() if name in names and task_format == "harbor"}
 
 
@@ -89,25 +90,25 @@ def read(root: Path, file: str) -> ComposeFile:
     return ComposeFile(root, file, document)
 
 
-def applied(spec: EnvironmentSpec, compose: ComposeFile, service: str, task_format: str) -> EnvironmentSpec:
-    """The environment with its Compose file. One ordinary service needs no Compose, and starts far sooner without."""
+def apply_to(spec: EnvironmentSpec, compose: ComposeFile, service: str, task_format: str) -> EnvironmentSpec:
+    """The environment as its Compose file changes it."""
     variables = VARIABLES[task_format]
     defaults = {name: value for name, value in compose.defaults(task_format).items() if name not in spec.env}
     known = variables | {name: value for name, value in defaults.items() if name not in _KNOWN_AT_THE_START}
-    if (plain := _ordinary(spec, compose, service, known)) is not None:
+    if (plain := _without_compose(spec, compose, service, known)) is not None:
         return plain
-    given = {*known, *_KNOWN_AT_THE_START, *spec.env, *compose.dotenv_names}
-    # As in Compose, a variable that is not set is empty. But a task that lacks its key would only seem to fail.
+    given = {*known, *_KNOWN_AT_THE_START, *spec.env}
+    # As in Compose, a variable that is not set is empty. A key is required, or the agent would be blamed for its lack.
     reads = [
-        f"${{{name}}}" if insists or is_secret_name(name) else f"${{{name}:-}}"
-        for name, insists in compose.references
+        f"${{{name}}}" if operator == "?" or (is_secret_name(name) and not operator) else f"${{{name}:-}}"
+        for name, operator in sorted(compose.references)
         if name not in given
     ]
     return spec.model_copy(update={"compose": ComposeSpec(file=compose.file, service=service, reads=reads)})
 
 
-def with_its_needs(spec: TaskSpec, root: Path) -> TaskSpec:
-    """Marks what its Compose files plainly ask for. The worker checks again, once Compose has resolved them."""
+def with_trust_needs(spec: TaskSpec, root: Path) -> TaskSpec:
+    """Note what the task's Compose files ask of the machine. The worker checks again after Compose resolves them."""
     needs: list[str] = []
     for file in dict.fromkeys(place.compose.file for place in spec.environments if place.compose):
         try:
@@ -119,14 +120,14 @@ def with_its_needs(spec: TaskSpec, root: Path) -> TaskSpec:
     return spec.model_copy(update={"needs_trust": list(dict.fromkeys(needs)), "unsupported": unsupported})
 
 
-def _ordinary(
+def _without_compose(
     spec: EnvironmentSpec, compose: ComposeFile, name: str, variables: Mapping[str, str]
 ) -> EnvironmentSpec | None:
+    """A single ordinary service starts far sooner without Compose. This is None if the file needs Compose."""
     if compose.document.keys() - {"services", "version"} or list(compose.services) != [name]:
         return None
     service = {key: value for key, value in compose.services[name].items() if key not in _WITHOUT_EFFECT}
-    is_implicit = CLIENT_NAME not in variables  # Harbor builds its main service, and keeps it asleep, unasked
-    if not is_implicit:
+    if CLIENT_NAME in variables:  # Terminal-Bench's files state the build and the command, which Harbor implies
         build = service.pop("build", None)
         build = {"context": build} if isinstance(build, str) else build
         if not isinstance(build, dict) or build.keys() - {"context", "dockerfile"} or "command" not in service:
@@ -138,14 +139,14 @@ def _ordinary(
         service.pop("image", None)
         spec = spec.model_copy(update={"context": ".", **build})
     dockerfile = folders.inside(compose.root, posixpath.join(spec.context, spec.dockerfile))
-    env, workdir = _pairs(service.pop("environment", {}), variables), service.pop("working_dir", "")
+    env, workdir = _plain_variables(service.pop("environment", {}), variables), service.pop("working_dir", "")
     mounts = service.pop("volumes", [])
     is_ordinary = (
         (spec.image or dockerfile.is_file())
         and service.pop("command", _SLEEPS[0]) in _SLEEPS
         and isinstance(mounts, list)
         and all(re.fullmatch(r"\$\{\w+\}:\$\{\w+\}", str(mount)) for mount in mounts)
-        and all(_filled(mount, variables).startswith(_LOGS) for mount in mounts)
+        and all(Template(mount).safe_substitute(variables).startswith(_LOGS) for mount in mounts)
         and isinstance(workdir, str)
         and "$" not in workdir
         and not service
@@ -155,18 +156,22 @@ def _ordinary(
     return spec.model_copy(update={"env": env | spec.env, "workdir": spec.workdir or workdir})
 
 
-def _pairs(environment: Any, variables: Mapping[str, str]) -> dict[str, str] | None:
-    """None unless each variable has a plain value."""
+def _plain_variables(environment: Any, variables: Mapping[str, str]) -> dict[str, str] | None:
+    """A service's variables, or None if only Compose could work out one of their values."""
     if isinstance(environment, list) and all("=" in str(pair) for pair in environment):
         environment = dict(str(pair).split("=", 1) for pair in environment)
     if not isinstance(environment, dict) or not all(isinstance(value, str) for value in environment.values()):
         return None
-    filled = {str(name): _filled(value, variables) for name, value in environment.items()}
+    filled = {str(name): Template(value).safe_substitute(variables) for name, value in environment.items()}
     return None if any("$" in value for value in filled.values()) else filled
 
 
-def _filled(text: str, variables: Mapping[str, str]) -> str:
-    return _REFERENCE.sub(lambda found: variables.get(found[1], found[0]), text)
+def _passed_through(service: dict[str, Any]) -> list[str]:
+    """The variables that a service names without a value. Compose takes these from its own environment."""
+    environment = service.get("environment")
+    if isinstance(environment, dict):
+        environment = [name for name, value in environment.items() if value is None]
+    return [name for name in environment if str(name).isidentifier()] if isinstance(environment, list) else []
 
 
 def _texts(value: Any) -> Iterator[str]:

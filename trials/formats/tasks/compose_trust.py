@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# Both formats offer folders of the host for logs. We offer these names, and put a volume in their place.
+# Both formats mount folders of the host for logs. We give paths below this one, and mount a volume in their place.
 LOG_SOURCES = "/evalsite-logs"
 
 PRIVILEGED, SOCKET, HOST_NETWORK = "privileged mode", "the Docker socket", "host networking"
@@ -41,7 +41,7 @@ class Mount:
 
 
 def mount_of(entry: str | dict[str, Any]) -> Mount:
-    """An item of a service's `volumes`, which Compose 1 leaves in its short form."""
+    """Read an item of a service's `volumes`, in the long form or in the short one that Compose 1 prints."""
     if isinstance(entry, dict):
         source, target = str(entry.get("source") or ""), str(entry.get("target"))
         return Mount(str(entry.get("type")), source, target, bool(entry.get("read_only")))
@@ -53,12 +53,12 @@ def mount_of(entry: str | dict[str, Any]) -> Mount:
 
 
 def needs(document: dict[str, Any], root: Path, folder: str, resolved: bool) -> list[str]:
-    """`folder` is the Compose file's. Until Compose has `resolved` it, what holds a variable cannot be judged."""
+    """What the Compose file in `folder` needs trust for. Values with variables count only once it is `resolved`."""
     return list(dict.fromkeys(_Check(root, folder, resolved).document(document)))
 
 
 def against_a_policy(found: Iterable[str]) -> list[str]:
-    """Those needs with which a container could leave its network."""
+    """The needs that would let a container get around a network policy."""
     return [need for need in found if need in (PRIVILEGED, SOCKET, HOST_NETWORK, OUTSIDE_NETWORK)]
 
 
@@ -96,10 +96,11 @@ class _Check:
             yield from self._mounts(map(mount_of, value))
         elif key == "build":
             yield from self._build(value if isinstance(value, dict) else {"context": value})
-        elif self._is_open(value):
+        elif self._is_unresolved(value):
             return
         elif key == "privileged":
-            yield from [PRIVILEGED] * (str(value).lower() != "false")
+            if str(value).lower() != "false":
+                yield PRIVILEGED
         elif key == "network_mode":
             if value not in ("none", "default") and not value.startswith("service:"):
                 yield HOST_NETWORK if value == "host" else OUTSIDE_NETWORK
@@ -117,9 +118,10 @@ class _Check:
             yield f"Compose's `{key}`"
 
     def _read_by_compose(self, key: str, value: Any) -> Iterator[str]:
-        """Compose reads these files while it resolves, so they are judged as they are written."""
+        """Compose reads these files while it resolves, so they must be judged before that, as they are written."""
         if key == "extends":
-            yield from ["Compose's `extends` from another file"] * (isinstance(value, dict) and "file" in value)
+            if isinstance(value, dict) and "file" in value:
+                yield "Compose's `extends` from another file"
             return
         for item in value if isinstance(value, list) else [value]:
             path = str(item.get("path") if isinstance(item, dict) else item)
@@ -153,7 +155,7 @@ class _Check:
             yield f"{kind} from the worker's variables"
 
     def _is_outside(self, path: str) -> bool:
-        return not self._is_open(path) and not own_path(self.root, self.folder, path)
+        return not self._is_unresolved(path) and not own_path(self.root, self.folder, path)
 
-    def _is_open(self, value: Any) -> bool:
+    def _is_unresolved(self, value: Any) -> bool:
         return not self.resolved and "$" in str(value)

@@ -1,4 +1,4 @@
-"""The keys of Harbor's task.toml, as they are written."""
+"""The keys of Harbor's task.toml, with their types and defaults."""
 
 import re
 from ipaddress import ip_network
@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from trials.formats.tasks.settings_files import Pause, Seconds, Section, lower
-from trials.formats.tasks.spec import MAIN_SERVICE, Network
+from trials.formats.tasks.settings_files import Section, lower
+from trials.formats.tasks.spec import Artifact, CollectHook, McpServer, Network, Pause, Seconds
 
 MAX_STEPS = 200
 _MB_PER_UNIT = {"k": 1 / 1024, "m": 1, "g": 1024}
@@ -32,10 +32,22 @@ def _host(text: str) -> str:
         raise ValueError("write a host name, *.name, an address or a range, with no scheme, port or path") from None
 
 
-def _no_way_up(path: str) -> str:
-    if ".." in PurePosixPath(path).parts or "\0" in path:
+def _artifact(item: Any) -> Artifact:
+    artifact = Artifact.model_validate({"source": item} if isinstance(item, str) else item)
+    if not artifact.source:
+        raise ValueError("needs a source")
+    if any(".." in PurePosixPath(path).parts or "\0" in path for path in (artifact.source, artifact.destination)):
         raise ValueError("must not hold ..")
-    return path
+    return artifact
+
+
+def _mcp_server(item: Any) -> McpServer:
+    if isinstance(item, dict) and (transport := lower(item.get("transport"))):
+        item = item | {"transport": "streamable-http" if transport == "http" else transport}
+    server = McpServer.model_validate(item)
+    if not getattr(server, needed := "command" if server.transport == "stdio" else "url"):
+        raise ValueError(f"the transport {server.transport} needs a {needed}")
+    return server
 
 
 def _folder_name(name: str) -> str:
@@ -46,7 +58,7 @@ def _folder_name(name: str) -> str:
 
 Megabytes = Annotated[int, Field(gt=0, lt=1 << 31)]
 Size = Annotated[Megabytes, BeforeValidator(_megabytes)]
-PlainPath = Annotated[str, AfterValidator(_no_way_up)]
+Artifacts = list[Annotated[Artifact, BeforeValidator(_artifact)]]
 Lower = BeforeValidator(lower)
 
 
@@ -74,24 +86,6 @@ class HealthCheck(Section):
     retries: Annotated[int, Field(ge=0)] = 3
 
 
-class McpServer(Section):
-    name: str
-    transport: Annotated[
-        Literal["stdio", "sse", "streamable-http"],
-        BeforeValidator(lambda name: "streamable-http" if lower(name) == "http" else lower(name)),
-    ] = "sse"
-    url: str = ""
-    command: str = ""
-    args: list[str] = []
-    headers: dict[str, str] = {}
-
-    @model_validator(mode="after")
-    def _can_be_reached(self) -> Self:
-        if not getattr(self, needed := "command" if self.transport == "stdio" else "url"):
-            raise ValueError(f"the transport {self.transport} needs a {needed}")
-        return self
-
-
 class Environment(_Networked):
     build_timeout_sec: Seconds = 600
     docker_image: str = ""
@@ -105,7 +99,7 @@ class Environment(_Networked):
     os: Annotated[str, Lower] = "linux"
     workdir: str = ""
     env: dict[str, str] = {}
-    mcp_servers: list[McpServer] = []
+    mcp_servers: list[Annotated[McpServer, BeforeValidator(_mcp_server)]] = []
     skills_dir: str = ""
     allow_internet: bool = True
     healthcheck: HealthCheck | None = None
@@ -113,13 +107,6 @@ class Environment(_Networked):
 
 class Agent(_Networked):
     timeout_sec: Seconds | None = None
-    user: str = ""
-
-
-class CollectHook(Section):
-    command: str
-    service: str = MAIN_SERVICE
-    timeout_sec: Seconds = 60
     user: str = ""
 
 
@@ -140,16 +127,6 @@ class Verifier(_Networked):
     @property
     def mode(self) -> str | None:
         return "separate" if self.environment else self.environment_mode
-
-
-class Artifact(Section):
-    source: Annotated[PlainPath, Field(min_length=1)]
-    destination: PlainPath = ""
-    exclude: list[str] = []
-    service: str = MAIN_SERVICE
-
-
-Artifacts = list[Annotated[Artifact, BeforeValidator(lambda item: {"source": item} if isinstance(item, str) else item)]]
 
 
 class Step(Section):

@@ -42,12 +42,12 @@ def read(root: Path, folder_name: str) -> TaskSpec:
         has_solution=all(step.solution for step in steps) if steps else bool(solution),
         solution=solution,
         solution_env=config.solution.env,
-        mcp_servers=[server.model_dump() for server in config.environment.mcp_servers],
+        mcp_servers=config.environment.mcp_servers,
         skills_dir=config.environment.skills_dir,
-        unsupported=[*reader.unsupported, *_seeds(root, steps)],
+        unsupported=[*reader.unsupported, *_unsupported_seed(root, steps)],
     )
     _check_services(spec, root)
-    return compose_file.with_its_needs(spec, root)
+    return compose_file.with_trust_needs(spec, root)
 
 
 class _Reader:
@@ -55,8 +55,9 @@ class _Reader:
         self._root, self._config = root, config
         verifiers = [config.verifier, *(step.verifier for step in config.steps)]
         places = [config.environment, *(verifier.environment for verifier in verifiers if verifier.environment)]
-        systems = sorted({f"{place.os.capitalize()} containers" for place in places if place.os != "linux"})
-        self.unsupported = systems + ["a TPU"] * any(place.tpu is not None for place in places)
+        self.unsupported = sorted({f"{place.os.capitalize()} containers" for place in places if place.os != "linux"})
+        if any(place.tpu is not None for place in places):
+            self.unsupported.append("a TPU")
 
     def step(self, step: harbor_config.Step) -> StepSpec:
         folder = f"steps/{step.name}"
@@ -110,14 +111,14 @@ class _Reader:
             tests=tests,
             tests_digest=digest,
             environment=environment,
-            collect=[hook.model_dump() for hook in [*task.collect, *own.collect]],
-            artifacts=[artifact.model_dump() for artifact in [*self._config.artifacts, *step.artifacts]],
+            collect=[*task.collect, *own.collect],
+            artifacts=[*self._config.artifacts, *step.artifacts],
         )
 
     def _image_with_tests(
         self, section: harbor_config.Environment, levels: list[tuple[str, harbor_config.Verifier]]
     ) -> EnvironmentSpec | None:
-        """A separate verifier's own image, which holds /tests already. A step's wins over its task's."""
+        """A separate verifier's own image, which already holds /tests. A step's image comes before its task's."""
         for folder, verifier in reversed(levels):
             image = verifier.environment.docker_image if verifier.environment else ""
             if image or self._has(f"{folder}/Dockerfile") or compose_file.find(self._root, folder):
@@ -127,7 +128,7 @@ class _Reader:
 
     def environment(self, section: harbor_config.Environment, folder: str) -> EnvironmentSpec:
         context, has_dockerfile = folders.inside(self._root, folder), self._has(f"{folder}/Dockerfile")
-        folders.inside(self._root, f"{folder}/.dockerignore")  # the Docker client reads it on this side
+        folders.inside(self._root, f"{folder}/.dockerignore")  # the docker command would follow a link out of the task
         compose = compose_file.find(self._root, folder)
         if not (has_dockerfile or section.docker_image or compose or self.unsupported):
             raise BrokenTask(f"{folder}/Dockerfile", f"is missing, and {MARKER} names no docker_image")
@@ -148,7 +149,7 @@ class _Reader:
         )
         if not compose:
             return spec
-        return compose_file.applied(spec, compose_file.read(self._root, compose), MAIN_SERVICE, FORMAT)
+        return compose_file.apply_to(spec, compose_file.read(self._root, compose), MAIN_SERVICE, FORMAT)
 
     def _has(self, file: str) -> bool:
         return folders.inside(self._root, file).is_file()
@@ -158,8 +159,8 @@ class _Reader:
             folders.check_script(self._root, file)
 
 
-def _seeds(root: Path, steps: list[StepSpec]) -> list[str]:
-    """Harbor starts the agent's session from this earlier conversation. Without it the task would be another."""
+def _unsupported_seed(root: Path, steps: list[StepSpec]) -> list[str]:
+    """Harbor starts the agent's session from this earlier conversation. Without it the task is a different one."""
     file = f"steps/{steps[0].name}/trajectory.json" if steps else "trajectory.json"
     return [f"an agent that starts from the conversation in {file}"] if folders.inside(root, file).is_file() else []
 

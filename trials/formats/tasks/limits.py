@@ -1,4 +1,4 @@
-"""The timeouts and limits that a trial runs under: its task's own, changed by its job's overrides."""
+"""The timeouts and limits that a trial runs under: those of its task, as its job overrides them."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,13 +1,13 @@
-"""Reads the TOML and YAML files of a task, so that a fault names its file and its cause."""
+"""Reads a task's TOML and YAML files within limits. Each error names the file and the cause."""
 
 import re
 import tomllib
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from trials.formats import folders
@@ -15,7 +15,7 @@ from trials.formats.tasks.spec import BrokenTask
 
 Shape = TypeVar("Shape")
 
-MAX_CHARS = 1 << 20
+MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000  # counted with every alias written out
 MAX_DEPTH = 50
 MAX_DIGITS = 500
@@ -29,9 +29,6 @@ _TOO_DEEP = f"nests too deeply: the limit is {MAX_DEPTH} levels"
 _TOO_LONG = f"has a number of more than {MAX_DIGITS} digits; put it in quotes"
 _TOO_MANY = f"holds more than {MAX_VALUES:,} values"
 
-Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
-Pause = Annotated[float, Field(ge=0, le=86400)]
-
 
 class Section(BaseModel):
     # Real files carry many keys that we have no use for, and write `user = 1000` and `PORT = 80` as numbers.
@@ -39,7 +36,7 @@ class Section(BaseModel):
 
 
 def read_toml(root: Path, file: str) -> dict[str, Any]:
-    text = _read(root, file)
+    text = folders.read_text(root, file, MAX_BYTES)
     if text.count(".") > MAX_VALUES:  # each dot in a key makes a table
         raise BrokenTask(file, _TOO_MANY)
     if _DEEP_KEY.search(text):
@@ -47,8 +44,8 @@ def read_toml(root: Path, file: str) -> dict[str, Any]:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise BrokenTask(file, f"is not valid TOML: {error}{_unseen_cause(text)}") from error
-    except ValueError as error:  # Python's own limit on digits
+        raise BrokenTask(file, f"is not valid TOML: {error}{_no_break_space_hint(text)}") from error
+    except ValueError as error:  # Python refuses to convert a number with thousands of digits
         raise BrokenTask(file, _TOO_LONG) from error
     except RecursionError as error:
         raise BrokenTask(file, _TOO_DEEP) from error
@@ -57,7 +54,7 @@ def read_toml(root: Path, file: str) -> dict[str, Any]:
 
 
 def read_yaml(root: Path, file: str) -> Any:
-    text = _read(root, file)
+    text = folders.read_text(root, file, MAX_BYTES)
     try:
         loader = _Loader(text)
         if (node := loader.get_single_node()) is None:
@@ -67,20 +64,13 @@ def read_yaml(root: Path, file: str) -> Any:
     # PyYAML lets the last three through for a value that does not fit its tag, such as `!!bool maybe`.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
         cause = " ".join(line.strip() for line in str(error).replace('in "<unicode string>", ', "at ").splitlines())
-        raise BrokenTask(file, f"is not valid YAML: {cause[:400]}{_unseen_cause(text)}") from error
+        raise BrokenTask(file, f"is not valid YAML: {cause[:400]}{_no_break_space_hint(text)}") from error
     except RecursionError as error:
         raise BrokenTask(file, _TOO_DEEP) from error
 
 
-def _read(root: Path, file: str) -> str:
-    text = folders.read_text(root, file)
-    if len(text) > MAX_CHARS:
-        raise BrokenTask(file, f"is larger than {MAX_CHARS >> 20} MB")
-    return text
-
-
 def _check_limits(document: dict[str, Any] | yaml.Node, file: str) -> None:
-    """YAML is checked as nodes, before its aliases are written out and its numbers are worked out."""
+    """YAML is checked as nodes, because expanding its aliases or converting its numbers may take very long."""
     waiting: list[tuple[Any, int]] = [(document, 0)]
     count = 0
     while waiting:
@@ -123,7 +113,7 @@ def lower(value: Any) -> Any:
 
 
 def labels(fields: dict[str, Any]) -> dict[str, Any]:
-    """A task's category, difficulty, suite and tags."""
+    """A task's category, difficulty, suite and tags, from its metadata."""
     fields = {str(key).lower(): value for key, value in fields.items()}
     tags = fields.get("tags")
     items = tags if isinstance(tags, list) else re.split("[,;]", _label(tags))
@@ -135,7 +125,8 @@ def _label(value: Any) -> str:
     return "" if value is None else str(value).strip().replace("\0", "")[:200]
 
 
-def _unseen_cause(text: str) -> str:
+def _no_break_space_hint(text: str) -> str:
+    """Text pasted from a web page often has one, and it looks like a plain space."""
     before, found, _ = text.partition("\N{NO-BREAK SPACE}")
     return f". Line {len(f'{before}.'.splitlines())} has a no-break space; type a plain one" if found else ""
 
@@ -146,7 +137,7 @@ def _wording(fault: ErrorDetails) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Also reads past Compose's own tags."""
+    """Also accepts Compose's tags `!override` and `!reset`."""
 
 
 def _untagged(loader: _Loader, node: yaml.Node) -> Any:

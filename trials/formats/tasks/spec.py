@@ -1,13 +1,16 @@
 """What a task asks for, whichever format it was written in. Paths of the task's own files are relative to its root."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from trials.core import variables
 
 MAIN_SERVICE = "main"
-HANDOVER_MANIFEST = "handover.json"  # among an attempt's files: where each kept artifact goes
+HANDOVER_MANIFEST = "handover.json"  # a file of an attempt that says where each kept artifact came from
+
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Pause = Annotated[float, Field(ge=0, le=86400)]
 
 
 class BrokenTask(Exception):
@@ -15,6 +18,10 @@ class BrokenTask(Exception):
         super().__init__(f"{file}: {cause}")
         self.file = file
         self.cause = cause
+
+
+def unsupported_refusal(needs: list[str]) -> str:
+    return f"It needs {', '.join(needs)}, which Evalsite cannot provide."
 
 
 def trust_refusal(needs: list[str]) -> str:
@@ -25,7 +32,7 @@ def trust_refusal(needs: list[str]) -> str:
 
 
 class _Spec(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
 
 class Network(_Spec):
@@ -53,19 +60,19 @@ class HealthCheck(_Spec):
 class ComposeSpec(_Spec):
     file: str
     service: str = MAIN_SERVICE  # where the agent works
-    reads: list[str] = []  # each `${NAME}` that only a worker can give
+    reads: list[str] = []  # a `${NAME}` or `${NAME:-}` for each variable that only a worker can give
 
 
 class EnvironmentSpec(_Spec):
-    image: str = ""  # a ready image; else the one built from `context`
+    image: str = ""  # a prebuilt image; if empty, one is built from `context`
     context: str = ""
     dockerfile: str = "Dockerfile"  # in the context
     build_args: dict[str, str] = {}
     build_target: str = ""
-    platform: str = ""  # such as linux/arm64; empty: the engine's own
+    platform: str = ""  # such as linux/arm64; empty for the engine's own
     context_digest: str = ""
     variant: str = ""  # tells apart the images of one Compose file
-    copy_context: bool = False  # into the working directory of a ready image
+    copy_context: bool = False  # whether the context is copied into a prebuilt image's working directory
     compose: ComposeSpec | None = None
     build_timeout_sec: float = 600
     cpus: float | None = None
@@ -81,7 +88,7 @@ class EnvironmentSpec(_Spec):
 class AgentSpec(_Spec):
     timeout_sec: float | None = None
     user: str = ""
-    network: Network | None = None  # None: the environment's
+    network: Network | None = None  # None keeps the environment's policy
 
 
 class Artifact(_Spec):
@@ -94,7 +101,7 @@ class Artifact(_Spec):
 class CollectHook(_Spec):
     command: str
     service: str = MAIN_SERVICE
-    timeout_sec: float = 60
+    timeout_sec: Seconds = 60
     user: str = ""
 
 
@@ -102,10 +109,10 @@ class VerifierSpec(_Spec):
     timeout_sec: float = 600
     user: str = ""
     env: dict[str, str] = {}
-    network: Network | None = None  # None: that of the environment that it runs in
-    tests: list[str] = ["tests"]  # folders for /tests, each over the one before; none if the image has the tests
+    network: Network | None = None  # None keeps the policy of the environment that it runs in
+    tests: list[str] = ["tests"]  # copied to /tests in this order; empty if the image has the tests
     tests_digest: str = ""
-    environment: EnvironmentSpec | None = None  # None: it shares the agent's container
+    environment: EnvironmentSpec | None = None  # None if it shares the agent's container
     collect: list[CollectHook] = []
     artifacts: list[Artifact] = []
     parser: str = ""  # Terminal-Bench 1 reads the verdict from the tests' output, where Harbor has reward files
@@ -150,11 +157,11 @@ class TaskSpec(_Spec):
     solution_env: dict[str, str] = {}
     mcp_servers: list[McpServer] = []
     skills_dir: str = ""  # a folder in the container
-    unsupported: list[str] = []  # what it needs that cannot be given: such a task is refused, never run without it
-    needs_trust: list[str] = []  # what it asks of the engine's machine
+    unsupported: list[str] = []  # needs that Evalsite cannot meet, for which the task is refused
+    needs_trust: list[str] = []  # what it asks of the engine's machine, such as privileged mode
 
     def at(self, step: StepSpec) -> "TaskSpec":
-        """One step, as a task of its own."""
+        """The task as it is during one of its steps."""
         own = {name: getattr(step, name) for name in ("instruction", "agent", "verifier", "solution")}
         return self.model_copy(update={**own, "steps": []})
 
@@ -180,18 +187,19 @@ class TaskSpec(_Spec):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def context_digests(self) -> list[str]:
-        """These name the images that are built for it."""
+        """The digests that name the images built for this task."""
         return [environment.context_digest for environment in self.environments]
 
     @property
     def restricts_network(self) -> bool:
-        """Whether its environment is ever to have less than the public network."""
+        """Whether the environment is cut off from the public network in any phase."""
         agents = [step.agent for step in self.steps] or [self.agent]
         phases = [agent.network for agent in agents] + [verifier.network for verifier in self.verifiers]
         return any(network and network.mode != "public" for network in [self.environment.network, *phases])
 
     @property
     def variable_templates(self) -> list[str]:
+        """The texts in which the task may refer to a variable of the worker."""
         tables = [place.env for place in self.environments] + [verifier.env for verifier in self.verifiers]
         return [
             *(value for table in tables for value in table.values() if variables.is_template(value)),

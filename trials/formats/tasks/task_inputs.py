@@ -17,9 +17,9 @@ IGNORE_FILE = ".harborignore"
 
 @dataclass(frozen=True)
 class _Folder:
-    name: PurePosixPath  # below the folder that is copied
+    name: PurePosixPath  # relative to the folder that is copied
     path: Path
-    rules: tuple[tuple[PurePosixPath, GitIgnoreSpec], ...] = ()  # of each folder above it, outermost first
+    rules: tuple[tuple[PurePosixPath, GitIgnoreSpec], ...] = ()  # the ignore rules in force, outermost first
     links: tuple[Path, ...] = ()  # the folders that links led to on the way here
 
 

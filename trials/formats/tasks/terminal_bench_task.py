@@ -7,24 +7,24 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from trials.formats import folders
 from trials.formats.tasks import compose_file, settings_files
-from trials.formats.tasks.settings_files import Pause, Seconds, Section, lower
-from trials.formats.tasks.spec import AgentSpec, BrokenTask, EnvironmentSpec, TaskSpec, VerifierSpec
+from trials.formats.tasks.settings_files import Section, lower
+from trials.formats.tasks.spec import AgentSpec, BrokenTask, EnvironmentSpec, Pause, Seconds, TaskSpec, VerifierSpec
 
 FORMAT = "terminal-bench"
 MARKER = "task.yaml"
 TEST_SCRIPT = "run-tests.sh"
 SCRIPT_SOLUTION, KEYSTROKE_SOLUTION = "solution.sh", "solution.yaml"
-_BUILD_TIMEOUT_SEC = 3600  # the format has none
+_BUILD_TIMEOUT_SEC = 3600  # the format sets no limit for a build
 
 
-def _said(text: str) -> str:
+def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("is empty")
     return text
 
 
 class _Config(Section):
-    instruction: Annotated[str, AfterValidator(_said)]
+    instruction: Annotated[str, AfterValidator(_not_blank)]
     parser_name: Annotated[
         Literal["pytest", "swebench", "sweperf", "mlebench", "swelancer"], BeforeValidator(lower)
     ] = "pytest"
@@ -69,7 +69,7 @@ def read(root: Path, folder_name: str) -> TaskSpec:
         has_solution=bool(solution),
         solution=solution,
     )
-    return compose_file.with_its_needs(spec, root)
+    return compose_file.with_trust_needs(spec, root)
 
 
 def read_keystrokes(root: Path) -> list[Keystrokes]:
@@ -90,5 +90,5 @@ def _environment(root: Path) -> EnvironmentSpec:
     for name, service in compose.services.items():
         if compose_file.CLIENT_NAME in str(service.get("container_name")):
             spec = EnvironmentSpec(context_digest=folders.digest(root), build_timeout_sec=_BUILD_TIMEOUT_SEC)
-            return compose_file.applied(spec, compose, name, FORMAT)
+            return compose_file.apply_to(spec, compose, name, FORMAT)
     raise BrokenTask(compose.file, f"has no service with container_name: ${{{compose_file.CLIENT_NAME}}}")

@@ -45,7 +45,7 @@ def differences(job: Job) -> list[str]:
 def _digests_today(version: DatasetVersion) -> dict[str, str]:
     folder = Path(version.source)
     if folder.is_absolute() and folder.is_dir():
-        found = scan(folder, folder.name)
+        found = scan(folder, folder.name, links_within=Path(folder.anchor))
         task_files.recognise(found, dict(version.tasks.values_list("name", "digest")))
         return {name: task.digest for name, task in found.tasks.items()}
     return dict(version.dataset.current_version.tasks.values_list("name", "digest"))

@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from trials.core import figures
+from trials.core.names import first_few
 from trials.datasets.task_changes import TaskChange
 from trials.jobs.launch import planning
 from trials.jobs.launch.dataset_checks import Finding, State
@@ -132,8 +133,7 @@ class ChangeTable(BaseTable):
     def render_files(self, record: TaskChange) -> str:
         if record.cause:
             return record.cause
-        more = len(record.files) - _FILES_NAMED
-        return ", ".join(file.path for file in record.files[:_FILES_NAMED]) + (f" and {more:,} more" * (more > 0))
+        return first_few([file.path for file in record.files], _FILES_NAMED)
 
     def value_files(self, record: TaskChange) -> str:
         return record.cause or ", ".join(file.path for file in record.files)

@@ -1,4 +1,4 @@
-"""A task's files, and how two contents of it differ. Whatever they hold is shown as text or downloaded."""
+"""Pages that show a task's files and their changes. Files are untrusted, so they are shown only as text."""
 
 import io
 from pathlib import PurePosixPath
@@ -68,7 +68,7 @@ def changes(request: HttpRequest, pk: int, old_pk: int) -> HttpResponse:
 
 
 def scaffold(request: HttpRequest) -> StreamingHttpResponse:
-    """What `evalsite task new` writes."""
+    """Download the example task that `evalsite task new` writes."""
     packed = io.BytesIO()
     folders.pack(SCAFFOLD_FOLDER, packed)
     return download(request, "new-task.tar", iter([packed.getvalue()]), "application/x-tar")

@@ -18,6 +18,7 @@ from trials.datasets import versions
 from trials.formats import folders
 from trials.formats.tasks import task_inputs
 from trials.formats.tasks.discovery import read_task, scan
+from trials.formats.tasks.spec import BrokenTask
 from trials.storage import task_files
 
 pytestmark = pytest.mark.django_db
@@ -244,3 +245,9 @@ def test_what_is_ignored_is_not_checked(task):
 def test_a_task_that_seeds_its_agent_is_marked_by_the_files_name(task, toml, file):
     write_task(task.parent, "task", toml=toml, files={file: "{}", "steps/a/instruction.md": "Go on."})
     assert file in versions.add(str(task)).version.tasks.get().refusal
+
+
+def test_a_pointer_that_an_earlier_release_stored_is_refused_when_the_task_is_read(task):
+    (task / "environment/rows.csv").write_text(LFS_POINTER)
+    with pytest.raises(BrokenTask, match=r"environment/rows\.csv: is a Git LFS pointer"):
+        read_task(task, "task")
