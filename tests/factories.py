@@ -8,6 +8,7 @@ from trials.core.records import Grade, Verdict
 from trials.datasets import versions
 from trials.jobs import lifecycle
 from trials.jobs.launch import launching, planning
+from trials.jobs.launch.job_specs import EntrySpec, JobSpec
 from trials.models import Worker
 
 PASS = Verdict(reward=1.0, grades=(Grade({"reward": 1.0}, "reward"),))
@@ -17,13 +18,22 @@ OUTAGE = Verdict(Reason.SERVER_ERROR, Phase.AGENT, "HTTP 502 after 0.1 s", statu
 _numbers = count(1)
 
 
+def entry_spec(agent, model="", options=None):
+    return EntrySpec(agent=agent, model=model, options=options or {})
+
+
+def job_spec(version, entries=("nop",), **settings):
+    """An entry is an agent's name or an EntrySpec."""
+    entries = [entry_spec(entry) if isinstance(entry, str) else entry for entry in entries]
+    return JobSpec.checked({"datasets": [version.reference], "entries": entries, **settings})
+
+
 def make_job(tmp_path, tasks=("one",), entries=("oracle",), **settings):
-    """Launch a job on a new dataset. An entry is an agent's name or an EntryRequest."""
+    """Launch a job on a new dataset."""
     folder = tmp_path / f"set{next(_numbers)}"
     for name in tasks:
         write_task(folder, name)
-    wanted = [planning.EntryRequest(entry) if isinstance(entry, str) else entry for entry in entries]
-    return launching.launch(planning.plan(planning.JobRequest([versions.add(str(folder)).version], wanted, **settings)))
+    return launching.launch(planning.plan(job_spec(versions.add(str(folder)).version, entries, **settings)))
 
 
 def make_worker(**columns):

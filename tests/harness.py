@@ -106,11 +106,13 @@ class Site:
         return found
 
     def launch(self, folder, agent, **settings):
-        """Launch a job and leave it to the workers, as the browser does."""
+        """Launch a job and leave it to the workers, as the browser does. `agent` may be a whole entry."""
+        settings["entries"] = [{"agent": agent} if isinstance(agent, str) else agent]
         self.python(
-            "from trials import datasets, launching, planning\n"
-            f"version, entry = datasets.add({str(folder)!r}).version, planning.EntryRequest({agent!r})\n"
-            f"launching.launch(planning.plan(planning.JobRequest([version], [entry], **{settings!r})))"
+            "from trials.datasets import versions\n"
+            "from trials.jobs.launch import job_specs, launching, planning\n"
+            f"spec = job_specs.JobSpec(datasets=[versions.add({str(folder)!r}).version.reference], **{settings!r})\n"
+            "launching.launch(planning.plan(spec))"
         )
 
     def python(self, code):

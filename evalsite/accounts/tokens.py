@@ -10,10 +10,9 @@ from django.utils import timezone
 
 from evalsite.conf.roles import Role, role_of
 from evalsite.models import ApiToken
-from trials.core.errors import InputError
+from trials.core.errors import InputError, check_count
 from trials.core.names import checked_name
 from trials.events import activity
-from trials.jobs.launch.planning import check_count
 
 MAX_DAYS = 3650
 _PREFIX = "evs_"

@@ -97,7 +97,7 @@ def launch_job(
             if earlier.request_digest != digest:
                 raise HttpError(409, f"That idempotency key launched {earlier.job}, with other settings.")
             return Status(200, {"job": earlier.job, "left_out": {}})
-        planned = planning.plan(spec.request())
+        planned = planning.plan(spec)
         if missing := launching.missing_keys(planned):
             raise InputError(f"No worker has {', '.join(missing)}. Set it where a worker starts.")
         job = launching.launch(planned, user.username)

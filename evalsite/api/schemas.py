@@ -1,15 +1,14 @@
 """What the API sends and takes. These names are a promise to scripts."""
 
-from collections import Counter
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from django.db.models import Count
 from ninja import Schema
 from pydantic import ConfigDict, Field
 
 from trials.core.outcomes import Outcome
 from trials.jobs.launch.planning import refusal
+from trials.jobs.status.progress import counts_of
 from trials.jobs.status.waiting import Wait, waits
 from trials.models import Attempt, Dataset, Job, Task, Trial
 
@@ -74,9 +73,8 @@ class JobOut(Schema):
     page: str = Field(validation_alias="get_absolute_url", description="The path of its page on this server.")
 
     @staticmethod
-    def resolve_counts(job: Job) -> dict[Outcome, int]:
-        counts = Counter(dict(job.trials.order_by().values_list("outcome").annotate(Count("pk"))))
-        return {outcome: counts[outcome] for outcome in Outcome}
+    def resolve_counts(job: Job) -> dict[str, int]:
+        return counts_of(job)
 
 
 class WaitOut(Schema):

@@ -2,40 +2,45 @@
 
 import io
 import os
-import signal
-import sys
-import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evalsite.management import own_code
-from evalsite.management.client import Client
+from evalsite.management import following, job_flags, this_shell
+from evalsite.management.client import Client, Unavailable
+from evalsite.management.following import Status, note
 from leaderboards.reports.gating import GateResult
 from trials.agents.kinds import AgentKind, Option
 from trials.core import variables
 from trials.core.errors import Exit, InputError
+from trials.core.figures import counted
 from trials.core.names import printable
 from trials.datasets import git, versions
 from trials.formats import folders
 from trials.jobs.launch.job_specs import JobSpec
-
-_POLL_SEC = 1.0
-_TALLY_EVERY_SEC = 30
+from trials.jobs.status.waiting import Wait
 
 
-class RemoteRun:
+def run_on_server(options: Mapping[str, Any]) -> int:
+    run = _RemoteRun(options)
+    try:
+        return run.run(job_flags.spec_from(options, run.find_agent), options["path"])
+    except Unavailable as error:
+        note(f"evalsite: {error}")
+        return Exit.CANNOT_JUDGE
+
+
+class _RemoteRun:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._client = Client(options["server"], os.environ.get("EVALSITE_TOKEN", ""))
         self._min_score, self._max_wait_sec = options["min_score"], options["max_wait"]
         self._key = options["idempotency_key"] or str(uuid.uuid4())
         if not (self._key.isascii() and self._key.isprintable()) or self._key != self._key.strip():
             raise InputError("--idempotency-key takes printable ASCII characters, with no space at either end.")
-        self._interrupted = False
 
     def find_agent(self, name: str) -> AgentKind:
-        """As the server knows it, with enough to tell which models and options are meant for it."""
+        """The agent as the server knows it, in enough detail to tell which models and options are meant for it."""
         [agent] = self._client.call("GET", "agents", params={"name": name})["items"]
         options = tuple(Option(option["name"], str, option["help"]) for option in agent["options"])
         return AgentKind(agent["name"], agent["summary"], "", agent["model"], options, agent["takes_other_options"])
@@ -46,29 +51,25 @@ class RemoteRun:
                 f"{keys[0]} holds a key, and keys are never sent to a server. "
                 f"Set it where the server's workers start, and write {keys[0]}='${{{keys[0]}}}' here."
             )
-        models, read = [entry.model for entry in spec.entries], variables.names_read(spec.variables.values())
-        if ours := [*own_code.set_here([read], models), *own_code.named_here(spec.entries)]:
-            _note(f"Not sent from here: {', '.join(ours)}. The server's workers use their own.")
+        read = variables.names_read(spec.variables.values())
+        if ours := [*this_shell.variables_for([read], spec.entries, []), *this_shell.files_for(spec.entries)]:
+            note(f"Not sent from here: {', '.join(ours)}. The server's workers use their own.")
         spec.datasets = [*map(self._add_dataset, paths), *spec.datasets]
         body, headers = spec.model_dump(exclude_defaults=True), {"Idempotency-Key": self._key}
         launched = self._client.call("POST", "jobs", json=body, headers=headers)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, self._interrupt)
         job, total = launched["job"], sum(launched["job"]["counts"].values())
-        for task, why in launched["left_out"].items():
-            _note(f"Left out: {task}: {why}")
-        for note in launched.get("notes", []):
-            _note(note)
-        _note(f"Job {job['name']} (id {job['id']}): {total} trial{'s' * (total != 1)}. {self._client.url}{job['page']}")
+        note(*(f"Left out: {task}: {why}" for task, why in launched["left_out"].items()), *launched.get("notes", []))
+        note(f"Job {job['name']} (id {job['id']}): {counted(total, 'trial')}. {self._client.url}{job['page']}")
         self._client.patience_sec = max(self._client.patience_sec, self._max_wait_sec)
         address = f"jobs/{job['id']}"
-        if unfinished_because := self._wait(address):
-            _note(unfinished_because)
-            self._client.call("POST", f"{address}/pause")  # else it would go on, and spend money, unwatched
+        if why := following.follow(lambda: self._look(address), self._max_wait_sec, on_interrupt=self._stop_retrying):
+            # Otherwise it would go on, and spend money, with nobody watching.
+            self._client.call("POST", f"{address}/pause")
+            note(f"The job is paused. {why}")
         return self._report(address)
 
-    def _interrupt(self, *_: object) -> None:
-        self._interrupted, self._client.patience_sec = True, 0
+    def _stop_retrying(self) -> None:
+        self._client.patience_sec = 0
 
     def _add_dataset(self, source: str) -> str:
         if git.is_url(source):
@@ -76,37 +77,13 @@ class RemoteRun:
         else:
             added = self._client.call("POST", "datasets", files={"archive": _packed(source)})
         for problem in added["broken_tasks"]:
-            _note(f"Broken: {versions.describe(problem)}")
+            note(f"Broken: {versions.describe(problem)}")
         return f"{added['name']}@{added['version']}"
 
-    def _wait(self, address: str) -> str:
-        """Returns why the job is left unfinished, or an empty string."""
-        told: set[str] = set()
-        tally_at, stuck_since = time.monotonic(), None
-        while not self._interrupted:
-            job, now = self._client.call("GET", address), time.monotonic()
-            if job["finished_at"]:
-                return ""
-            counts, blocked = job["counts"], [wait for wait in job["waits"] if wait["kind"] != "retry"]
-            if now - tally_at >= _TALLY_EVERY_SEC:
-                tally_at = now
-                _note(", ".join(f"{count} {outcome}" for outcome, count in counts.items() if count))
-            for wait in blocked:
-                if (topic := wait["message"].partition(":")[0]) not in told:
-                    told.add(topic)
-                    _note(wait["message"])
-            if not blocked or sum(wait["count"] for wait in blocked) < counts["pending"]:
-                stuck_since = None
-            elif stuck_since is None:
-                stuck_since = (
-                    now  # a second look confirms it, for the counts and the waits are read one after the other
-                )
-            elif not counts["running"] and all(wait["kind"] == "paused" for wait in blocked):
-                return "All that is left of the job is paused."
-            elif not counts["running"] and now - stuck_since >= self._max_wait_sec:
-                return f"All that is left of the job was held back for {self._max_wait_sec:g} s."
-            time.sleep(_POLL_SEC)
-        return "Interrupted. The job is paused."
+    def _look(self, address: str) -> Status | None:
+        job = self._client.call("GET", address)
+        waits = [Wait(wait["kind"], wait["count"], wait["message"]) for wait in job["waits"]]
+        return None if job["finished_at"] else Status(waits, job["counts"])
 
     def _report(self, address: str) -> int:
         report = self._client.call("GET", f"{address}/report")
@@ -121,7 +98,7 @@ class RemoteRun:
 
 
 def _packed(source: str) -> tuple[str, bytes]:
-    """A name and an archive. Bytes, so that the upload can be sent again."""
+    """A file name and an archive. The archive is held as bytes, so that the upload can be sent again."""
     try:
         path = Path(source).expanduser().resolve()
         if not path.is_dir():
@@ -130,7 +107,3 @@ def _packed(source: str) -> tuple[str, bytes]:
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error.strerror}.") from None
     return f"{path.name}.tar", archive.getvalue()
-
-
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

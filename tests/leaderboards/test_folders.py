@@ -9,14 +9,13 @@ import pytest
 from django.core.management import call_command
 from django.urls import reverse
 
-from tests.factories import FAIL, OUTAGE, PASS, make_job, make_worker
+from tests.factories import FAIL, OUTAGE, PASS, entry_spec, make_job, make_worker
 from tests.leaderboards.results import export, read_csv
 from trials.core.bundles import Bundle
 from trials.core.errors import InputError
 from trials.core.outcomes import Phase, Reason
 from trials.core.records import Grade, Verdict
 from trials.jobs import lifecycle, removal
-from trials.jobs.launch.planning import EntryRequest
 from trials.models import Attempt, Job, Step, Trial
 from trials.storage import artifacts, logs
 
@@ -131,7 +130,7 @@ def test_an_export_that_comes_back_counts_once(tmp_path):
 
 def test_entries_that_differ_only_in_options_stay_apart(tmp_path):
     commands = ["true", "false", "curl http://a.test", "curl http://b.test"]
-    job = make_job(tmp_path, entries=[EntryRequest("command", options={"run": command}) for command in commands])
+    job = make_job(tmp_path, entries=[entry_spec("command", options={"run": command}) for command in commands])
     for _ in commands:
         run(PASS)
     folder = written(job, tmp_path / "out")

@@ -139,6 +139,6 @@ def missing(needs: Iterable[Sequence[str]], names: Collection[str], fingerprints
         name, equals, wanted = need.partition("=")
         if not equals:
             return name
-        return f"{name} with the value that its first trial had" if wanted else f"{name} unset, as for its first trial"
+        return f"{name} with the value that it began with" if wanted else f"{name} unset, as when it began"
 
     return [in_words(choices[0]) for choices in needs if not any(map(is_met, choices))]

@@ -23,6 +23,7 @@ from trials.formats.tasks.spec import TaskSpec
 from trials.jobs import circuit_breaker, mending, scheduling
 from trials.jobs.entries import pins
 from trials.jobs.launch import lockfile, planning
+from trials.jobs.launch.job_specs import JobSpec
 from trials.jobs.waking import wake_workers
 from trials.models import (
     Attempt,
@@ -442,9 +443,8 @@ def resume(
 
 
 def _write_limits(job: Job, concurrency: int | None, max_cost_usd: float | None, no_cost_cap: bool) -> None:
-    if concurrency is not None:
-        planning.check_count("Concurrency", concurrency, 1, planning.MAX_CONCURRENCY)
-    planning.check_cost_cap(max_cost_usd)
+    given = {"concurrency": concurrency, "max_cost_usd": max_cost_usd}
+    JobSpec.checked({name: value for name, value in given.items() if value is not None}, lambda setting: setting.label)
     if no_cost_cap and max_cost_usd is not None:
         raise InputError("Give a new cost cap, or remove the cap, but not both.")
     job.refresh_from_db()

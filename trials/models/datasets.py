@@ -74,3 +74,8 @@ class DatasetVersion(models.Model):
 
     def __str__(self) -> str:
         return f"{self.dataset} v{self.number}"
+
+    @property
+    def reference(self) -> str:
+        """How a job's spec or a command names exactly this version."""
+        return f"{self.dataset}@{self.number}"

@@ -26,7 +26,7 @@ class Job(models.Model):
     overrides = models.JSONField(default=dict)  # timeouts and limits that differ from the tasks' own
     variables = models.JSONField(default=dict)  # for the agent; a key stands here as "${NAME}", never by value
     lock = models.JSONField(default=dict)
-    selection = models.JSONField(default=dict)  # the task filter as it was typed, to launch the like again
+    settings = models.JSONField(default=dict)  # those of its `JobSpec` that have no column, such as the task filter
 
     concurrency = models.PositiveIntegerField(default=4)
     retries = models.PositiveIntegerField(default=2)
@@ -68,6 +68,12 @@ class Job(models.Model):
             recent = ", ".join(cls.objects.values_list("name", flat=True)[:5]) or "none"
             raise InputError(f"There is no job {name_or_id!r}. Recent jobs: {recent}.")
         return job
+
+    def trials_with_ids(self, ids: list[int]) -> "models.QuerySet[Trial]":
+        trials = self.trials.filter(pk__in=ids)
+        if unknown := set(ids) - {trial.pk for trial in trials}:
+            raise InputError(f"{self} has no trial {min(unknown)}.")
+        return trials
 
     @property
     def state(self) -> str:

@@ -3,6 +3,7 @@
 A regraded trial moves to the task's new content. Leaderboards pool trials by content, so old and new tests never mix.
 """
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -24,7 +25,8 @@ State = RegradedAttempt.State
 _UNDER_WAY = (State.PENDING, State.RUNNING)
 
 
-def start(plan: RegradePlan, by: str, files_only: bool = False) -> Regrade:
+def start(plan: RegradePlan, by: str, files_only: bool = False, shell: Mapping[str, str] | None = None) -> Regrade:
+    """`shell` holds the variables of the command that asks, which no worker's own values may replace."""
     with mutex.changing_state():
         check_can_start(Job.objects.defer("lock").get(pk=plan.job.pk))
         if not plan.ready:
@@ -34,7 +36,7 @@ def start(plan: RegradePlan, by: str, files_only: bool = False) -> Regrade:
             task = regrade.tasks.create(
                 old=planned.old,
                 new=planned.new,
-                needs=planned.needs,
+                needs=planned.needs(shell or {}),
                 state=RegradedTask.State.LEFT if planned.refusal else RegradedTask.State.WAITING,
                 left_because=planned.refusal,
             )

@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.conf import settings
 from django.db.models import F, Q
 
 from trials.core import variables
@@ -33,10 +34,12 @@ class PlannedTask:
     refusal: str = ""
     attempts: list[tuple[Attempt, str]] = field(default_factory=list)  # each with the engine of its snapshots
 
-    @property
-    def needs(self) -> list[list[str]]:
+    def needs(self, shell: Mapping[str, str]) -> list[list[str]]:
+        """The variables that a worker must have. Where the shell that asks has a value, it must be that value."""
         templates = () if self.refusal else TaskSpec.model_validate(self.new.spec).variable_templates
-        return [[name] for name in variables.required_names(templates)]
+        allowed = [name for name in variables.names_read(templates) if name in settings.ALLOWED_TASK_VARIABLES]
+        exact = {name: variables.need_for(name, shell[name]) for name in allowed if name in shell}
+        return [[exact.get(name, name)] for name in sorted({*variables.required_names(templates), *exact})]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from django import template
 
 from trials.models import Attempt, Job, RegradedAttempt
 from trials.regrading import snapshots
-from trials.regrading.standing import Standing
+from trials.regrading.progress import RegradeProgress
 
 register = template.Library()
 
@@ -14,7 +14,7 @@ def job_regrades(job: Job) -> dict[str, Any]:
     latest = job.regrades.last()
     return {
         "job": job,
-        "standing": latest and Standing(latest),
+        "progress": latest and RegradeProgress(latest),
         "disk": job.snapshots and snapshots.kept(snapshots.of(job)),
     }
 

@@ -5,7 +5,6 @@ from trials.web.datasets import views as datasets
 from trials.web.events import views as events
 from trials.web.jobs import home, lists
 from trials.web.jobs import views as jobs
-from trials.web.launch import launch_files
 from trials.web.launch import views as launch
 from trials.web.regrades import views as regrades
 from trials.web.search import views as search
@@ -18,8 +17,8 @@ urlpatterns = [
     path("launch/", launch.launch, name="launch"),
     path("launch/plan/", launch.launch_plan, name="launch-plan"),
     path("launch/entry/", launch.launch_entry, name="launch-entry"),
-    path("launch/save/", launch_files.save_file, name="launch-save"),
-    path("launch/open/", launch_files.open_file, name="launch-open"),
+    path("launch/save/", launch.save_file, name="launch-save"),
+    path("launch/open/", launch.open_file, name="launch-open"),
     path("launch/starter/", home.starter, name="launch-starter"),
     path("jobs/", jobs.jobs, name="jobs"),
     path("jobs/<int:pk>/", jobs.job, name="job"),

@@ -3,7 +3,6 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
-from trials.core.errors import InputError
 from trials.core.figures import counted
 from trials.core.outcomes import UNFINISHED, Outcome
 from trials.jobs import lifecycle
@@ -13,7 +12,7 @@ _PATIENCE_SEC = 15
 
 
 class Command(EvalsiteCommand):
-    help = "Cancel a job, or some of its trials. Verdicts that it has already stay."
+    help = "Cancel a job, or some of its trials. The verdicts that it has stay."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("job", metavar="JOB", help="a job's name or id")
@@ -21,9 +20,7 @@ class Command(EvalsiteCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         job = Job.find(options["job"])
-        trials = job.trials.filter(pk__in=options["trial"]) if options["trial"] else job.trials.all()
-        if options["trial"] and (unknown := set(options["trial"]) - {trial.pk for trial in trials}):
-            raise InputError(f"{job} has no trial {min(unknown)}.")
+        trials = job.trials_with_ids(options["trial"]) if options["trial"] else job.trials.all()
         unfinished = trials.filter(outcome__in=UNFINISHED)
         count = unfinished.count()
         if options["trial"]:

@@ -8,8 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from evalsite.management import following
 from evalsite.management.base import EvalsiteCommand, system_user
+from evalsite.management.local import LocalRun
 from trials import operations
 from trials.core.errors import Exit, InputError
 from trials.core.figures import counted
@@ -111,11 +111,11 @@ class Command(EvalsiteCommand):
         is_a_path = os.path.exists(name)  # noqa: PTH110 - Path's raises for a name that is too long
         version = versions.add(name).version if is_a_path else versions.find(name)
         planned = dataset_checks.plan(version, concurrency)
-        follower = following.Follower(following.default_options(), slots=concurrency)
-        follower.choose_worker(planned.needs, [], read=planned.variables_read)
-        job = dataset_checks.start(planned, system_user(), follower.reserved)
+        run = LocalRun(concurrency)
+        run.prepare(planned)
+        job = dataset_checks.start(planned, system_user(), run.reserved)
         self.stderr.write(printable(f"Job {job} (id {job.pk}) checks {version}."), style_func=str)
-        follower.follow(job, lambda: self._report_check(version))
+        run.follow(job, lambda: self._report_check(version))
 
     def _report_check(self, version: DatasetVersion) -> int:
         version.refresh_from_db()

@@ -3,8 +3,12 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from evalsite.management import following
+from evalsite.management import following, job_flags
 from evalsite.management.base import EvalsiteCommand
+from evalsite.management.following import note
+from evalsite.management.job_flags import MANY
+from evalsite.management.local import LocalRun
+from leaderboards.reports.reporting import report
 from trials.core.errors import InputError
 from trials.core.names import printable
 from trials.core.outcomes import RULES, Outcome
@@ -19,14 +23,15 @@ class Command(EvalsiteCommand):
     help = "Run again a job's trials that could not be judged: all of them, or a selection."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        many: dict[str, Any] = {"action": "append", "default": []}
         parser.add_argument("job", metavar="JOB", help="a job's name or id")
-        parser.add_argument("--reason", **many, choices=_REASONS, metavar="REASON", help=", ".join(_REASONS))
-        parser.add_argument("--trial", **many, type=int, metavar="ID")
-        parser.add_argument("-i", "--include-task-name", **many, dest="include", metavar="TASK-GLOB")
+        parser.add_argument("--reason", **MANY, choices=_REASONS, metavar="REASON", help=", ".join(_REASONS))
+        parser.add_argument("--trial", **MANY, type=int, metavar="ID", help="only this trial")
+        job_flags.add_setting(parser, "include", "only the trials of these tasks")
+        job_flags.add_setting(parser, "variables", "a key that the job was launched with; it stays in this process")
         following.add_arguments(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
+        following.check_arguments(options)
         job = Job.find(options["job"])
         trials = _selection(job, options)
         if not trials.exists():
@@ -34,23 +39,18 @@ class Command(EvalsiteCommand):
             if job.state == "paused":
                 self.stdout.write(f"It is paused, with trials left to run. Go on with: evalsite resume {job.pk}")
             return
-        follower = following.Follower(options, slots=job.concurrency)
-        follower.choose_worker_for(job)
-        requeued = lifecycle.rerun(trials, follower.reserved)
+        run = LocalRun(job.concurrency, job_flags.pairs(options, "variables"))
+        run.prepare_again(job)
+        requeued = lifecycle.rerun(trials, run.reserved)
         skipped = [printable(f"Left as they are: {count}. {why}") for why, count in requeued.skipped.items()]
-        notes = [printable(note) for note in requeued.notes]
         if not requeued.count:
             raise InputError("\n".join(["Nothing can be re-run.", *skipped]))
-        self.stderr.write("\n".join([f"Queued again: {requeued.count}.", *notes, *skipped]), style_func=str)
-        follower.follow(job)
+        note(f"Queued again: {requeued.count}.", *requeued.notes, *skipped)
+        run.follow(job, lambda: report(job, options["min_score"]), options["max_wait"])
 
 
 def _selection(job: Job, options: dict[str, Any]) -> QuerySet[Trial]:
-    trials = job.trials.filter(outcome=Outcome.ERROR)
-    if options["trial"]:
-        trials = job.trials.filter(pk__in=options["trial"])
-        if unknown := set(options["trial"]) - {trial.pk for trial in trials}:
-            raise InputError(f"{job} has no trial {min(unknown)}.")
+    trials = job.trials_with_ids(options["trial"]) if options["trial"] else job.trials.filter(outcome=Outcome.ERROR)
     if options["reason"]:
         trials = trials.filter(reason__in=options["reason"])
     if options["include"]:

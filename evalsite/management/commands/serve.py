@@ -13,8 +13,8 @@ from django.db import connection
 from evalsite.accounts import login_links, users
 from evalsite.management.base import EvalsiteCommand
 from evalsite.server.supervisor import Child
-from trials.core.errors import InputError
-from trials.jobs.launch.planning import MAX_CONCURRENCY, check_count
+from trials.core.errors import InputError, check_count
+from trials.jobs.launch.job_specs import MAX_CONCURRENCY
 from trials.models import Installation
 
 _DEFAULT_PORTS = range(8000, 8020)

@@ -4,7 +4,8 @@ from typing import Any
 
 from evalsite.management.base import EvalsiteCommand, leave
 from evalsite.server import lifeline
-from trials.jobs.launch.planning import MAX_CONCURRENCY, check_count
+from trials.core.errors import check_count
+from trials.jobs.launch.job_specs import MAX_CONCURRENCY
 from trials.worker.service import DEFAULT_SLOTS, WorkerService
 
 

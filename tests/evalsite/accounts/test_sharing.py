@@ -9,9 +9,8 @@ from django.test import Client
 from evalsite.accounts import users
 from evalsite.models import SharedLeaderboard
 from tests.evalsite.accounts.people import logged_in, user_in
-from tests.factories import PASS, make_job, play
+from tests.factories import PASS, entry_spec, make_job, play
 from trials.jobs import lifecycle, removal
-from trials.jobs.launch.planning import EntryRequest
 from trials.models import Entry
 
 
@@ -43,14 +42,14 @@ def test_the_link_keeps_to_what_was_shared(results, tmp_path):
     link = share(f"dataset={results.dataset.pk}")
     bare = share()
     before = rows(bare)
-    later = make_job(tmp_path, entries=[EntryRequest("command", options={"run": "unreleased-agent"})])
+    later = make_job(tmp_path, entries=[entry_spec("command", options={"run": "unreleased-agent"})])
     play(PASS)
     assert rows(bare) == before
     assert "unreleased" not in Client().get(f"{link}?job={later.pk}&dataset={later.versions.get().dataset_id}").text
 
 
 def test_the_link_shows_no_command_line(db, tmp_path):
-    make_job(tmp_path, entries=[EntryRequest("command", options={"run": "cat the-answer"})])
+    make_job(tmp_path, entries=[entry_spec("command", options={"run": "cat the-answer"})])
     play(PASS)
     link = share()
     assert "the-answer" not in Client().get(link).text + str(rows(link))

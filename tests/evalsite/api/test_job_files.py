@@ -1,6 +1,5 @@
 import io
 import re
-from dataclasses import fields
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -10,7 +9,6 @@ from trials.agents import catalog
 from trials.core.errors import InputError
 from trials.jobs.launch import job_files
 from trials.jobs.launch.job_specs import EntrySpec, JobSpec
-from trials.jobs.launch.planning import JobRequest
 
 CLEAN = """\
 name: nightly
@@ -49,10 +47,6 @@ variables: {MODE: fast}
 
 def read(text):
     return job_files.read(io.BytesIO(text if isinstance(text, bytes) else text.encode()), "job.yaml")
-
-
-def test_a_file_can_say_all_that_a_job_request_can():
-    assert JobSpec.model_fields.keys() - {"datasets"} == {field.name for field in fields(JobRequest)} - {"versions"}
 
 
 @pytest.mark.parametrize(
@@ -111,7 +105,7 @@ def test_a_bad_file_is_refused_with_its_cause(text, cause):
     ("text", "cause"),
     [
         ("entries: [{agent: shell, options: {steps: 1}}]", "has no option steps"),
-        ("overrides: {gpus: 1}", "override gpus"),
+        ("overrides: {gpus: 1}", "overrides.gpus: There is no such key"),
     ],
 )
 def test_the_launch_page_drops_nothing_of_a_file_silently(db, text, cause):

@@ -5,7 +5,7 @@ import signal
 import pytest
 from django.core.management import call_command
 
-from evalsite.management import client, remote
+from evalsite.management import client, following
 from tests.evalsite.accounts.people import token_for
 from tests.evalsite.accounts.proxy import free_port
 from trials.core.errors import InputError
@@ -18,7 +18,7 @@ NOP = ["-d", "starter", "-i", "repair-*", "-a", "nop"]
 def run(live_server, transactional_db, monkeypatch):
     monkeypatch.setenv("EVALSITE_TOKEN", token_for("operator"))
     monkeypatch.setenv("NO_PROXY", "localhost,127.0.0.1")
-    monkeypatch.setattr(remote, "_POLL_SEC", 0.01)
+    monkeypatch.setattr(following, "_POLL_SEC", 0.001)
     monkeypatch.setattr(client, "FIRST_PATIENCE_SEC", 0)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 

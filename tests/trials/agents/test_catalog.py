@@ -2,14 +2,13 @@
 
 import pytest
 
-from tests.factories import FAIL, OUTAGE, PASS, make_job, make_worker, write_task
+from tests.factories import FAIL, OUTAGE, PASS, entry_spec, job_spec, make_job, make_worker, write_task
 from trials.agents import catalog, endpoints, saved
 from trials.core.errors import InputError
 from trials.core.records import Usage
 from trials.datasets import versions
 from trials.jobs import lifecycle
 from trials.jobs.launch import estimates, planning
-from trials.jobs.launch.planning import EntryRequest
 from trials.jobs.status.waiting import waits
 from trials.models import Attempt, SavedAgent
 from trials.runner.model_calls import service
@@ -22,7 +21,7 @@ WORKER_KEYS = {"OPENAI_API_KEY": "openais", "ANTHROPIC_API_KEY": "anthropics", "
 
 
 def shell(model, **options):
-    return EntryRequest("shell", model, options)
+    return entry_spec("shell", model, options)
 
 
 def served(model, api_base=None, **given):
@@ -56,7 +55,7 @@ def test_a_bad_agent_or_option_is_named(agent, options, message):
 @pytest.mark.parametrize("pair", ["gpt-4o", "openai:", ":gpt-4o", "openai: gpt-4o"])
 def test_a_malformed_pair_is_named(tmp_path, pair):
     with pytest.raises(InputError, match=f"{pair!r} is not a model"):
-        make_job(tmp_path, entries=[EntryRequest("goose", pair)])
+        make_job(tmp_path, entries=[entry_spec("goose", pair)])
 
 
 def test_each_version_of_a_saved_agent_is_its_own_entry_and_never_changes(tmp_path):
@@ -187,12 +186,12 @@ def test_cost_is_estimated_task_by_task_from_judged_trials(tmp_path):
     version = versions.add(str(tmp_path / "next")).version
 
     def estimate(*entries, **settings):
-        return estimates.estimate(planning.plan(planning.JobRequest([version], entries, repeats=2, **settings)))
+        return estimates.estimate(planning.plan(job_spec(version, entries, repeats=2, **settings)))
 
     assert estimate(shell("ollama/m"), include=["b"]).usd == 2 * 3
     assert not estimate(shell("ollama/m"), include=["b"]).entries[0].is_rough
     assert estimate(shell("ollama/m", max_steps=1), include=["b"]).entries[0].is_rough
     mixed = estimate(shell("ollama/m"), shell("ollama/new"))
     assert (mixed.usd, mixed.unknown) == (2 * (1 + 3 + 2), 1)
-    assert estimate(shell("ollama/new"), EntryRequest("nop")).usd is None
-    assert estimate(EntryRequest("nop")).usd == 0
+    assert estimate(shell("ollama/new"), entry_spec("nop")).usd is None
+    assert estimate(entry_spec("nop")).usd == 0

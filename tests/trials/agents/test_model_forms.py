@@ -7,7 +7,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from tests.evalsite.accounts.people import logged_in, with_token
-from tests.factories import PASS, make_job, make_worker
+from tests.factories import PASS, entry_spec, job_spec, make_job, make_worker
 from tests.model_server import Raw
 from trials.agents import connection_tests, endpoints
 from trials.core.errors import InputError
@@ -69,13 +69,13 @@ def test_which_models_have_a_price():
 
 
 def test_an_estimate_uses_todays_price(tmp_path):
-    entry = planning.EntryRequest("shell", "ollama/m")
+    entry = entry_spec("shell", "ollama/m")
     version = make_job(tmp_path, entries=[entry]).versions.get()
     attempt = lifecycle.claim(make_worker())
     Attempt.objects.filter(pk=attempt.pk).update(input_tokens=2_000_000, cost_usd=2)
     lifecycle.finish(attempt.pk, PASS)
     save_price("ollama/m", 10)
-    assert estimates.estimate(planning.plan(planning.JobRequest([version], [entry], repeats=3))).usd == 3 * 20
+    assert estimates.estimate(planning.plan(job_spec(version, [entry], repeats=3))).usd == 3 * 20
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.factories import write_task
+from tests.factories import entry_spec, job_spec, write_task
 from trials.core.errors import InputError
 from trials.datasets import versions
 from trials.jobs.launch import launching, planning
@@ -20,7 +20,7 @@ def plan(tmp_path):
     }.items():
         write_task(tmp_path, name, toml=toml)
     version = versions.add(str(tmp_path)).version
-    return lambda **choice: planning.plan(planning.JobRequest([version], [planning.EntryRequest("nop")], **choice))
+    return lambda **choice: planning.plan(job_spec(version, [entry_spec("nop")], **choice))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_tasks_are_selected_by_label_glob_and_count(plan, choice, expected):
         ({"labels": ["category=gmaes"]}, "category=files, category=games"),
         ({"labels": ["colour=red"]}, "no kind of label"),
         ({"labels": ["games", "easy"]}, "these labels together"),
-        ({"task_count": 0}, "number of tasks must be from 1"),
+        ({"task_count": 0}, "task_count: It is too small"),
     ],
 )
 def test_a_selection_of_nothing_says_why(plan, choice, message):
@@ -56,5 +56,5 @@ def test_a_selection_of_nothing_says_why(plan, choice, message):
 
 def test_launching_again_keeps_the_selection(plan):
     job = launching.launch(plan(labels=["category=files"], task_count=1))
-    form = LaunchForm.like(launching.request_like(job))
+    form = LaunchForm(initial=launching.spec_of(job).flat())
     assert (form["labels"].value(), form["task_count"].value()) == ("category=files", 1)

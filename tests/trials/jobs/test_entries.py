@@ -3,7 +3,7 @@
 import pytest
 from django.http import QueryDict
 
-from tests.factories import make_job, write_task
+from tests.factories import entry_spec, job_spec, make_job, write_task
 from trials.core import variables
 from trials.core.errors import InputError
 from trials.datasets import versions
@@ -11,12 +11,13 @@ from trials.formats.tasks.limits import limits_for
 from trials.formats.tasks.spec import TaskSpec
 from trials.jobs.launch import launching
 from trials.jobs.launch.job_specs import JobSpec
-from trials.jobs.launch.planning import EntryRequest, JobRequest, plan
+from trials.jobs.launch.planning import plan
 from trials.models import Entry, Price
-from trials.web.launch.forms import EntryForm, LaunchForm
+from trials.web.launch.entry_form import EntryForm
+from trials.web.launch.forms import LaunchForm
 
 pytestmark = pytest.mark.django_db
-NOP = EntryRequest("nop")
+NOP = entry_spec("nop")
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def planned(tmp_path):
     def make(toml="agent.timeout_sec = 10", entries=(NOP,), **settings):
         write_task(tmp_path / "set", "one", toml=toml)
         write_task(tmp_path / "set", "two", toml="agent.timeout_sec = 20")
-        return plan(JobRequest([versions.add(str(tmp_path / "set")).version], entries, **settings))
+        return plan(job_spec(versions.add(str(tmp_path / "set")).version, entries, **settings))
 
     return make
 
@@ -108,18 +109,16 @@ def test_a_name_given_twice_is_refused_without_its_values():
 
 
 def test_a_cost_cap_needs_a_price(planned):
-    entries = [NOP, EntryRequest("shell", "openai/home-made")]
+    entries = [NOP, entry_spec("shell", "openai/home-made")]
     with pytest.raises(InputError, match="evalsite model price openai/home-made"):
         planned(entries=entries, max_cost_usd=1)
     Price.objects.create(model="openai/home-made", input_usd=1, output_usd=2)
     assert planned(entries=entries, max_cost_usd=1).trial_count == 4
 
 
-def test_a_limit_is_stated_in_a_sentence(planned):
+def test_a_limit_is_stated_in_a_sentence():
     with pytest.raises(InputError, match=r"^entries: There are too many; the limit is 100\.$"):
         JobSpec.checked({"entries": [{"agent": "nop"}] * 101})
-    with pytest.raises(InputError, match="That is 101 entries; a job may have 100"):
-        planned(entries=[NOP] * 101)
 
 
 def test_the_form_refuses_an_option_in_two_fields():
@@ -129,8 +128,7 @@ def test_the_form_refuses_an_option_in_two_fields():
 
 
 def test_the_form_keeps_an_older_version_of_a_dataset(planned):
-    old = planned().request
+    old = planned()
     planned("agent.timeout_sec = 11")
-    assert LaunchForm.like(old)["datasets"].value() == JobSpec.like(old).datasets == ["set@1"]
-    form = LaunchForm(QueryDict("datasets=set@1&repeats=1&concurrency=1&retries=0"))
-    assert form.job_request([]).versions == old.versions
+    assert 'value="set@1"' in str(LaunchForm(initial=old.spec.flat())["datasets"])
+    assert LaunchForm(QueryDict("datasets=set@1")).spec([]).datasets == ["set@1"]

@@ -41,7 +41,7 @@ def test_a_merged_entry_counts_under_the_other_and_still_runs_itself(judged, tmp
     attempts += play(FAIL)
     assert [attempt.config["agent"] for attempt in attempts] == ["nop"] * 3
     assert samples(job) == [("oracle", 1, "failed")]
-    assert [entry.agent for entry in launching.request_like(job).entries] == ["nop"]
+    assert [entry.agent for entry in launching.spec_of(job).entries] == ["nop"]
 
 
 def test_both_entries_of_a_merge_in_one_launch(judged, tmp_path):
@@ -50,7 +50,7 @@ def test_both_entries_of_a_merge_in_one_launch(judged, tmp_path):
     job = make_job(tmp_path, entries=["nop", "oracle"], repeats=2)
     assert [attempt.config["agent"] for attempt in play(FAIL, PASS, FAIL, PASS)] == ["nop", "oracle"] * 2
     assert [sample[:2] for sample in samples(job)] == [("oracle", repeat) for repeat in (1, 2, 3, 4)]
-    assert launching.request_like(Job.objects.get(pk=job.pk)).repeats == 2
+    assert launching.spec_of(Job.objects.get(pk=job.pk)).repeats == 2
 
     assert merging.unmerge(nop) == 3
     assert samples(job) == [

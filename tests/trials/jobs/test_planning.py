@@ -2,14 +2,14 @@ import math
 
 import pytest
 
-from tests.factories import write_task
+from tests.factories import entry_spec, job_spec, write_task
 from trials.core.errors import InputError
 from trials.datasets import versions
 from trials.jobs.launch import launching
-from trials.jobs.launch.planning import EntryRequest, JobRequest, plan
+from trials.jobs.launch.planning import plan
 
 pytestmark = pytest.mark.django_db
-ORACLE, NOP = EntryRequest("oracle"), EntryRequest("nop")
+ORACLE, NOP = entry_spec("oracle"), entry_spec("nop")
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def request_for(tmp_path):
     write_task(tmp_path, "unsolved", files={"solution/solve.sh": None})
     write_task(tmp_path, "windows", toml="environment.os = 'windows'")
     version = versions.add(str(tmp_path)).version
-    return lambda entries=(NOP,), **settings: JobRequest([version], entries, **settings)
+    return lambda entries=(NOP,), **settings: job_spec(version, entries, **settings)
 
 
 def test_what_cannot_run_is_left_out_by_name(request_for):
@@ -33,7 +33,7 @@ def test_globs_select_tasks_with_or_without_their_organisation(request_for):
 
 
 def test_the_same_set_up_is_the_same_entry_however_it_is_spelled(request_for):
-    spellings = [EntryRequest("shell", "OpenAI:m", {"max_steps": "100"}), EntryRequest("shell", "openai/m")]
+    spellings = [entry_spec("shell", "OpenAI:m", {"max_steps": "100"}), entry_spec("shell", "openai/m")]
     assert [(entry.model, entry.options) for entry in plan(request_for(spellings)).entries] == [("openai/m", {})]
 
 
@@ -51,18 +51,18 @@ def test_the_lock_holds_digests_and_the_limits_in_force_but_not_concurrency(requ
     [
         ({"include": ["nosuch*"]}, "No task matches 'nosuch"),
         ({"include": ["windows"]}, "None of the tasks can run"),
-        ({"repeats": 0}, "Repeats must be from 1"),
-        ({"retries": -1}, "Retries must be from 0"),
-        ({"max_cost_usd": math.nan}, "cost cap"),
-        ({"overrides": {"cpus": math.inf}}, "cpus must be above 0"),
+        ({"repeats": 0}, "repeats: It is too small; the least is 1"),
+        ({"retries": -1}, "retries: It is too small; the least is 0"),
+        ({"max_cost_usd": math.nan}, "max_cost_usd: Input should be a finite"),
+        ({"overrides": {"cpus": 0}}, "overrides.cpus: It must be above 0"),
         ({"name": "a\x1b[2Jb"}, "printable"),
-        ({"entries": [EntryRequest("shell")]}, "needs a model"),
-        ({"entries": [EntryRequest("shell", "gpt-4o")]}, "'gpt-4o' is not a model"),
-        ({"entries": [EntryRequest("oracle", "openai/m")]}, "takes no model"),
-        ({"entries": [EntryRequest("command")]}, "needs the option run"),
-        ({"entries": [EntryRequest("shell", "openai/m", {"max_step": "1"})]}, "no option max_step"),
-        ({"entries": [EntryRequest("shell", "openai/m", {"max_steps": "many"})]}, "whole number"),
-        ({"entries": [EntryRequest("command", "", {"run": "x --key sk-0123456789abcdefgh"})]}, "holds a key"),
+        ({"entries": [entry_spec("shell")]}, "needs a model"),
+        ({"entries": [entry_spec("shell", "gpt-4o")]}, "'gpt-4o' is not a model"),
+        ({"entries": [entry_spec("oracle", "openai/m")]}, "takes no model"),
+        ({"entries": [entry_spec("command")]}, "needs the option run"),
+        ({"entries": [entry_spec("shell", "openai/m", {"max_step": "1"})]}, "no option max_step"),
+        ({"entries": [entry_spec("shell", "openai/m", {"max_steps": "many"})]}, "whole number"),
+        ({"entries": [entry_spec("command", "", {"run": "x --key sk-0123456789abcdefgh"})]}, "holds a key"),
         ({"variables": {"MY_API_KEY": "0123456789abcdefgh"}}, "never stored"),
     ],
 )

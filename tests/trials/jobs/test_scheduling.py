@@ -1,8 +1,7 @@
 import pytest
 
-from tests.factories import PASS, make_job, make_worker, play
+from tests.factories import PASS, entry_spec, make_job, make_worker, play
 from trials.jobs import lifecycle
-from trials.jobs.launch.planning import EntryRequest
 from trials.jobs.status.waiting import waits
 from trials.models import Job, Task
 
@@ -34,7 +33,7 @@ def test_a_small_job_is_not_stuck_behind_a_big_one(tmp_path):
 
 
 def test_a_trial_waits_for_a_worker_that_has_its_key(tmp_path):
-    job = make_job(tmp_path, entries=[EntryRequest("shell", "anthropic/claude")])
+    job = make_job(tmp_path, entries=[entry_spec("shell", "anthropic/claude")])
     assert "No worker is running" in waits(job)[0].message
     assert claims(make_worker()) == []
     assert "needs ANTHROPIC_API_KEY" in waits(job)[0].message

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.factories import make_worker, play, write_task
+from tests.factories import entry_spec, job_spec, make_worker, play, write_task
 from trials.datasets import versions
 from trials.jobs import lifecycle as trials
 from trials.jobs.launch import launching, planning
@@ -19,10 +19,8 @@ class Story:
         for name in tasks:
             if not (self.folder / name).exists():
                 write_task(self.folder, name, **options)
-        version, entries = versions.add(str(self.folder)).version, [planning.EntryRequest(agent)]
-        request = planning.JobRequest(
-            [version], entries, repeats=len(verdicts) // len(tasks), retries=0, snapshots=True
-        )
+        version, entries = versions.add(str(self.folder)).version, [entry_spec(agent)]
+        request = job_spec(version, entries, repeats=len(verdicts) // len(tasks), retries=0, snapshots=True)
         self.job = launching.launch(planning.plan(request))
         for attempt in play(*verdicts, worker=self.worker):
             Snapshot.objects.create(attempt=attempt, image=f"image:{attempt.pk}", engine="here", size=3 << 20)

@@ -15,7 +15,7 @@ from trials.jobs import removal
 from trials.jobs.launch import lockfile
 from trials.models import Attempt, Regrade, Snapshot
 from trials.regrading import lifecycle, snapshots
-from trials.regrading.standing import Standing
+from trials.regrading.progress import RegradeProgress
 
 TAMPERED = Verdict(Reason.TAMPERING, Phase.VERIFIER, "It wrote a reward.")
 NO_REWARD = Verdict(Reason.REWARD_MISSING, Phase.VERIFIER, "None was written.")
@@ -41,7 +41,7 @@ def test_a_tasks_trials_move_to_the_new_tests_together_and_the_boards_follow(sto
     story.grade(FAIL)
     assert story.outcomes() == ["passed", "failed", "error", "failed"]
     assert (board("set@1"), board("set@2")) == ({"nop": [0, 1, 0]}, {"oracle": [1, 2, 1]})
-    assert Standing(regrade).moves == [("failed", "passed", 1)]
+    assert RegradeProgress(regrade).moves == [("failed", "passed", 1)]
     assert (list(story.job.versions.all()), lockfile.differences(story.job)) == ([new], [])
     assert trials.rerun(story.job.trials.all()).count == 1
     assert play(PASS)[0].config["task_digest"] == new.tasks.get().digest
@@ -74,7 +74,7 @@ def test_a_trial_that_cannot_be_judged_holds_its_task_back_until_it_is_voided(st
     story.grade(ENGINE_DOWN, ENGINE_DOWN, FAIL)
     first = story.job.trials.earliest("pk")
     assert (story.outcomes(), board("set@2")) == (["passed", "passed"], {})
-    assert f"Trial {first.pk} cannot be judged again" in Standing(regrade).left[0].left_because
+    assert f"Trial {first.pk} cannot be judged again" in RegradeProgress(regrade).left[0].left_because
 
     trials.void(first, "Its snapshot is spoilt.", "me")
     story.start()
@@ -87,7 +87,7 @@ def test_an_error_that_cannot_be_judged_stays_one_and_holds_nothing_back(story):
     story.change()
     regrade = story.start()
     story.grade(Verdict(Reason.UNKNOWN, Phase.VERIFIER, "no server"), PASS)
-    assert (story.outcomes(), Standing(regrade).still_errors[0][1]) == (["error", "passed"], "no server")
+    assert (story.outcomes(), RegradeProgress(regrade).still_errors[0][1]) == (["error", "passed"], "no server")
 
 
 @pytest.mark.parametrize(
@@ -135,9 +135,9 @@ def test_only_a_worker_at_the_snapshots_engine_takes_it(story):
     story.run(PASS)
     story.change()
     regrade, elsewhere = story.start(), make_worker(engine="elsewhere")
-    assert (trials.claim(elsewhere), Standing(regrade).waits_for()) == (None, "")
+    assert (trials.claim(elsewhere), RegradeProgress(regrade).waits_for()) == (None, "")
     trials.retire(story.worker)
-    assert "in the Docker engine here, where no worker runs" in Standing(regrade).waits_for()
+    assert "in the Docker engine here, where no worker runs" in RegradeProgress(regrade).waits_for()
 
 
 def test_a_worker_that_was_presumed_dead_changes_nothing(story):
@@ -169,7 +169,7 @@ def test_what_happens_to_a_trial_meanwhile_is_never_overwritten(story):
     assert list(story.job.trials.order_by("pk").values_list("outcome", flat=True)) == [
         *("error", "failed", "passed", "passed")
     ]
-    assert [(str(task), "meanwhile" in task.left_because) for task in Standing(regrade).left] == [("two", True)]
+    assert [(str(task), "meanwhile" in task.left_because) for task in RegradeProgress(regrade).left] == [("two", True)]
 
 
 def test_cancelling_keeps_what_is_done_and_allows_another_regrade(story):

@@ -1,8 +1,7 @@
 import pytest
 
-from tests.factories import make_job, make_worker
+from tests.factories import entry_spec, make_job, make_worker
 from tests.trials.web.evidence import words
-from trials.jobs.launch.planning import EntryRequest
 from trials.models import Job
 
 
@@ -52,7 +51,7 @@ def test_a_mistake_is_named_and_the_form_keeps_what_was_typed(user_client, form,
 
 
 def test_a_past_job_prefills_the_form(user_client, tmp_path):
-    job = make_job(tmp_path, entries=[EntryRequest("command", "", {"run": "make all"})], repeats=7, include=["o*"])
+    job = make_job(tmp_path, entries=[entry_spec("command", "", {"run": "make all"})], repeats=7, include=["o*"])
     page = user_client.get("/launch/", {"like": job.pk}).text
     for value in ("make all", "7", "o*"):
         assert f'value="{value}"' in page

@@ -32,12 +32,8 @@ def test_no_row_mixes_two_set_ups(site, engine, tmp_path, monkeypatch):
     wait_for(lambda: site.query("SELECT 1 FROM trials_worker"))
 
     def on_the_worker(name, repeats=1):
-        site.python(
-            "from trials import datasets, launching, planning\n"
-            "entry = planning.EntryRequest('mine:Mine', '', {'prompt': 'prompt.txt'})\n"
-            f"launching.launch(planning.plan(planning.JobRequest([datasets.add({str(task)!r}).version], [entry],"
-            f" name={name!r}, repeats={repeats}, concurrency=1, variables={{'MODE': '${{MODE}}'}})))"
-        )
+        entry = {"agent": "mine:Mine", "options": {"prompt": "prompt.txt"}}
+        site.launch(task, entry, name=name, repeats=repeats, concurrency=1, variables={"MODE": "${MODE}"})
         wait_for(lambda: site.query("SELECT 1 FROM trials_job WHERE name = ? AND finished_at IS NOT NULL", name))
 
     def said(job, text):

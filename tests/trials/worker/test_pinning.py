@@ -6,13 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalsite.management import own_code
-from tests.factories import OUTAGE, PASS, make_job, make_worker
+from evalsite.management import this_shell
+from tests.factories import OUTAGE, PASS, entry_spec, make_job, make_worker
 from trials.core import variables
 from trials.core.errors import InputError
 from trials.jobs import lifecycle
 from trials.jobs.entries import merging
-from trials.jobs.launch.planning import EntryRequest
 from trials.jobs.status.waiting import waits
 from trials.models import Entry, Worker
 from trials.runner.control import Fault
@@ -20,8 +19,8 @@ from trials.worker import pinning
 
 pytestmark = pytest.mark.django_db
 CLERK = SimpleNamespace(do=lambda work, *arguments: work(*arguments))
-MINE = EntryRequest("pinned_agent:Mine")
-SHELL = EntryRequest("shell", "openai/m")
+MINE = entry_spec("pinned_agent:Mine")
+SHELL = entry_spec("shell", "openai/m")
 AGENT = """
 from evalsite.agents import Agent
 
@@ -142,7 +141,7 @@ def test_changed_code_never_goes_on_with_a_job(write, tmp_path):
 
 def test_code_and_addresses_can_be_mended_until_a_trial_is_judged(write, tmp_path):
     write("pinned_agent.py", "not Python")
-    job = make_job(tmp_path, entries=[EntryRequest(MINE.agent, "openai/m")], retries=0)
+    job = make_job(tmp_path, entries=[entry_spec(MINE.agent, "openai/m")], retries=0)
     attempt(OUTAGE, OPENAI_BASE_URL="http://wrong")
     write("pinned_agent.py", AGENT.format(version="3"))
     assert lifecycle.rerun(job.trials.all()).count == 1
@@ -154,7 +153,7 @@ def test_a_file_that_an_option_names(write, tmp_path):
     write("prompts/v2.txt", "old")
     write("trace.log", "")
     options = {"prompt": "prompts/v2.txt", "log_file": "trace.log", "shell": "/bin/sh", "note": "x" * 5000}
-    first = make_job(tmp_path, entries=[EntryRequest(MINE.agent, "", options)], repeats=3)
+    first = make_job(tmp_path, entries=[entry_spec(MINE.agent, "", options)], repeats=3)
     given = attempt()
     assert (given.options, list(given.watched)) == (options, [tmp_path / "code/prompts/v2.txt"])
     write("prompts/v2.txt", "edited")
@@ -162,7 +161,7 @@ def test_a_file_that_an_option_names(write, tmp_path):
     restart_worker()
     with pytest.raises(Fault):
         attempt()
-    second = make_job(tmp_path, entries=[EntryRequest(MINE.agent, "", options)])
+    second = make_job(tmp_path, entries=[entry_spec(MINE.agent, "", options)])
     attempt()
     assert row(first) != row(second)
 
@@ -185,7 +184,7 @@ def test_a_job_stays_with_workers_that_have_the_value_it_began_with(tmp_path):
     assert attempt(MODE="slow", X="sk-another0123456789abc")
     Worker.objects.update(draining=True)
     assert (attempt(MODE="quick", X="key"), attempt(X="key")) == (None, None)
-    assert "needs MODE with the value that its first trial had" in waits(job)[0].message
+    assert "needs MODE with the value that it began with" in waits(job)[0].message
 
 
 def test_a_pinned_entry_follows_its_merge(tmp_path):
@@ -203,6 +202,5 @@ def test_a_pinned_entry_follows_its_merge(tmp_path):
 def test_a_command_notices_a_worker_with_another_value(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "mine")
     same, other = worker_with(OPENAI_API_KEY="mine"), worker_with(OPENAI_API_KEY="theirs")
-    assert "OPENAI_API_KEY" in own_code.set_here([], ["openai/m"])
-    assert own_code.differing(["OPENAI_API_KEY"], [same]) == []
-    assert own_code.differing(["OPENAI_API_KEY"], [same, other]) == ["OPENAI_API_KEY"]
+    need = this_shell.variables_for([], [SHELL], [])["OPENAI_API_KEY"]
+    assert [bool(worker.lacks([[need]])) for worker in (same, other)] == [False, True]

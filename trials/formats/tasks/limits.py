@@ -8,15 +8,6 @@ from trials.formats.tasks.spec import TaskSpec
 
 AGENT_SETUP_TIMEOUT_SEC = 360
 
-# What a job may override, with the largest value it may give.
-OVERRIDES = {
-    "timeout_multiplier": 1_000,
-    "agent_timeout_sec": 30 * 86400,
-    "verifier_timeout_sec": 30 * 86400,
-    "cpus": 4_096,
-    "memory_mb": 1 << 30,
-}
-
 
 @dataclass(frozen=True)
 class Limits:

@@ -12,7 +12,8 @@ from trials.agents import catalog
 from trials.core import agent_names, variables
 from trials.core.outcomes import JUDGED, Outcome
 from trials.formats.agents import agent_code, option_files
-from trials.models import Entry, Job, Lane
+from trials.jobs.launch import planning
+from trials.models import Entry, Job, Lane, Task
 
 CODE, VERSION, FILE = "code", "version", "file "
 
@@ -42,6 +43,12 @@ def release(lanes: Iterable[Lane]) -> None:
     for lane in lanes:
         if apply_to(lane.entry.agent, lane.job.variables) and may_change(lane):
             Lane.objects.filter(pk=lane.pk).update(pinned=False, needs=needs_of(lane))
+
+
+def variables_read(job: Job) -> list[str]:
+    """The names of all variables that the job or its tasks may take from a worker."""
+    tasks = Task.objects.filter(pk__in=job.trials.exclude(outcome__in=JUDGED).values("task")).exclude(digest="")
+    return planning.variables_read(tasks, job.variables)
 
 
 def own_entries(lane: Lane) -> list[Entry]:

@@ -9,6 +9,7 @@ from trials.core import figures
 from trials.core.errors import InputError
 from trials.core.outcomes import NO_REWARD, UNFINISHED, Outcome, Reason
 from trials.jobs.launch import launching, planning
+from trials.jobs.launch.job_specs import JobSpec
 from trials.models import DatasetVersion, Job, Task, Trial
 
 _FAULTS_OF_THE_TASK = (Reason.BUILD_FAILED, *NO_REWARD)
@@ -31,18 +32,18 @@ class Finding:
 
 
 def plan(version: DatasetVersion, concurrency: int = 4) -> planning.Plan:
-    entries = [planning.EntryRequest("oracle"), planning.EntryRequest("nop")]
-    return planning.plan(planning.JobRequest([version], entries, concurrency=concurrency))
+    spec = {"datasets": [version.reference], "entries": [{"agent": "oracle"}, {"agent": "nop"}]}
+    return planning.plan(JobSpec.checked(spec | {"concurrency": concurrency}))
 
 
 @transaction.atomic
 def start(planned: planning.Plan, by: str, reserved: bool = False) -> Job:
-    version = DatasetVersion.objects.select_for_update().get(pk=planned.request.versions[0].pk)
+    version = DatasetVersion.objects.select_for_update().get(pk=planned.versions[0].pk)
     if version.check_job and version.check_job.state == "running":
         raise InputError(f"{version} is being checked already, by the job {version.check_job}.")
     job = version.check_job = launching.launch(planned, by, reserved)
     version.save(update_fields=["check_job"])
-    job.hidden = True  # oracle and nop are no contenders
+    job.hidden = True  # The oracle and nop do not belong on a leaderboard.
     job.save(update_fields=["hidden"])
     return job
 

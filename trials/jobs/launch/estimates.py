@@ -36,7 +36,7 @@ class Estimate:
 
 
 def estimate(plan: Plan) -> Estimate:
-    return Estimate([_of_entry(entry, plan.request.repeats) for entry in plan.entries])
+    return Estimate([_of_entry(entry, plan.spec.repeats) for entry in plan.entries])
 
 
 def _of_entry(planned: PlannedEntry, repeats: int) -> EntryEstimate:

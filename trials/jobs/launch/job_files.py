@@ -7,11 +7,11 @@ from typing import IO, Any
 import yaml
 
 from trials.core.errors import InputError
-from trials.jobs.launch.job_specs import JobSpec
+from trials.jobs.launch.job_specs import JobSpec, type_of
 
 MAX_BYTES = 256 << 10
 _MAX_VALUES = 100_000  # with every alias spelled out
-_LISTS = ("datasets", "entries", "include", "exclude", "labels")
+_LISTS = [name for name in JobSpec.model_fields if type_of(name) is list]
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
@@ -101,7 +101,7 @@ def _refuse_repeats(keys: list[yaml.Node]) -> None:
 
 
 def _tidied(job: dict[Any, Any]) -> dict[str, Any]:
-    """As people type it: keys in any case, one item without its dash, an agent by name alone, empty values."""
+    """Accept what people type: keys in any case, one item without its dash, an agent's bare name, empty values."""
     job = _with_plain_keys(job)
     job |= {key: [job[key]] for key in _LISTS if key in job and not isinstance(job[key], list)}
     if isinstance(job.get("overrides"), dict):

@@ -1,32 +1,68 @@
-"""A job as plain data: the body of the API's launch call, and what a job file holds. `planning.plan` judges it."""
+"""`JobSpec` is the one description of a job: the launch form, the flags, the job file and the API all come from it.
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+To add a setting, add a field that is made by `_setting`. It then has its flag, its place on the form and its key. It
+is stored in the column of `Job` that has its name, or else in `Job.settings`.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import UnionType
+from typing import Any, Literal, Self, get_args, get_origin
 
-from trials.core import variables
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
 from trials.core.errors import InputError
-from trials.datasets import versions as datasets
-from trials.formats.tasks.limits import OVERRIDES
-from trials.jobs.launch.planning import MAX_ENTRIES, EntryRequest, JobRequest
-from trials.models import DatasetVersion
+from trials.core.variables import parse_pairs
+
+MAX_TRIALS = 1_000_000
+MAX_ENTRIES = 100
+MAX_CONCURRENCY = 10_000
 
 _MAX_PAIRS = 200
 _MAX_NAMES = 10_000
+_MAX_TIMEOUT_SEC = 30 * 86400
 _PROBLEMS_SHOWN = 5
-_LIMITS = {
+_LIMITS_IN_WORDS = {
     "too_long": "There are too many; the limit is {max_length:,}",
     "too_short": "There are too few; give at least {min_length:,}",
     "string_too_long": "It is too long; the limit is {max_length:,} characters",
     "string_too_short": "It is too short; give at least {min_length:,} characters",
-    "less_than_equal": "It is too large; the limit is {le:,}",
-    "greater_than_equal": "It is too small; the least is {ge:,}",
+    "less_than_equal": "It is too large; the limit is {le:,.0f}",
+    "greater_than_equal": "It is too small; the least is {ge:,.0f}",
+    "greater_than": "It must be above {gt:,.0f}",
 }
 
 
+@dataclass(frozen=True)
+class Setting:
+    """How people are offered one field of a job."""
+
+    label: str
+    help: str
+    flags: str  # as in a usage line: the flags, then the name of their value
+    default: Any = None
+    section: Literal["tasks", "running", "limits", "summary"] = "running"  # of the launch form
+    placeholder: str = ""
+    in_lockfile: bool = False  # true if scores depend on it
+    at_least: int | None = None
+    above: int | None = None
+    at_most: int | None = None  # for a list or a mapping, this limits its length
+
+
+def _setting(label: str, help: str, flags: str, **details: Any) -> Any:
+    setting = Setting(label, help, flags, **details)
+    most: dict[str, Any] = {"max_length" if isinstance(setting.default, list | dict) else "le": setting.at_most}
+    field = Field(setting.default, title=label, description=help, ge=setting.at_least, gt=setting.above, **most)
+    field.metadata.append(setting)
+    return field
+
+
+_override = partial(_setting, section="limits", placeholder="the task's own", above=0)
+
+
 class _Strict(BaseModel):
-    # A mistyped key must not be passed over: the job would run, and cost, with other settings than were meant.
+    # A mistyped key must not be passed over: the job would run, and cost money, with other settings than were meant.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
@@ -35,9 +71,32 @@ class EntrySpec(_Strict):
     model: str = Field("", description="As `provider/model`.", examples=[""])
     options: dict[str, Any] = Field({}, max_length=_MAX_PAIRS, examples=[{}])
 
-    def request(self) -> EntryRequest:
-        given = {name: value for name, value in self.options.items() if value is not None}
-        return EntryRequest(self.agent, self.model, given)
+    @property
+    def given_options(self) -> dict[str, Any]:
+        """An option that is left empty in a file counts as not given."""
+        return {name: value for name, value in self.options.items() if value is not None}
+
+
+class Overrides(_Strict):
+    """Timeouts and limits that take the place of the tasks' own."""
+
+    timeout_multiplier: float | None = _override(
+        "Multiply timeouts by", "Scales every timeout.", "--timeout-multiplier X", at_most=1_000, placeholder="1"
+    )
+    agent_timeout_sec: float | None = _override(
+        "Agent timeout (s)", "The time for the agent.", "--agent-timeout SECONDS", at_most=_MAX_TIMEOUT_SEC
+    )
+    verifier_timeout_sec: float | None = _override(
+        "Verifier timeout (s)", "The time for the tests.", "--verifier-timeout SECONDS", at_most=_MAX_TIMEOUT_SEC
+    )
+    cpus: float | None = _override("CPUs", "For each trial.", "--override-cpus N", at_most=4_096)
+    memory_mb: float | None = _override(
+        "Memory (MB)", "For each trial.", "--override-memory-mb MB", at_least=1, at_most=1 << 30
+    )
+
+    @property
+    def given(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True)
 
 
 class JobSpec(_Strict):
@@ -45,72 +104,137 @@ class JobSpec(_Strict):
         json_schema_extra={"examples": [{"datasets": ["starter"], "entries": [{"agent": "oracle"}, {"agent": "nop"}]}]}
     )
 
-    name: str = Field("", description="By default, from the dataset and the time.")
+    name: str = _setting(
+        "Job name", "By default, from the dataset and the time.", "--job-name NAME", default="", section="summary"
+    )
     datasets: list[str] = Field([], max_length=100, description="Each is NAME or NAME@VERSION.")
     entries: list[EntrySpec] = Field([], max_length=MAX_ENTRIES)
-    include: list[str] = Field(
-        [], max_length=_MAX_NAMES, description="Only tasks whose name matches one of these globs."
+    include: list[str] = _setting(
+        "Only these tasks",
+        "Names or patterns of the tasks to run.",
+        "-i --include-task-name TASK-GLOB",
+        default=[],
+        section="tasks",
+        placeholder="all, or such as fix-*, git-*",
+        at_most=_MAX_NAMES,
     )
-    exclude: list[str] = Field([], max_length=_MAX_NAMES)
-    labels: list[str] = Field([], max_length=_MAX_PAIRS, description="Only tasks with these, as `difficulty=hard`.")
-    task_count: int | None = Field(None, description="Only the first so many tasks, by name.")
-    repeats: int = 1
-    concurrency: int = 4
-    retries: int = 2
-    snapshots: bool = Field(False, description="Keep each container's files, so that fixed tests can grade them again.")
-    max_cost_usd: float | None = None
-    overrides: dict[str, float] = Field({}, max_length=_MAX_PAIRS, description=f"Any of {', '.join(OVERRIDES)}.")
-    variables: dict[str, str] = Field(
-        {}, max_length=_MAX_PAIRS, description="For the agent. A key is written `${NAME}`, and comes from the worker."
+    exclude: list[str] = _setting(
+        "Leave out",
+        "Names or patterns of tasks not to run.",
+        "-x --exclude-task-name TASK-GLOB",
+        default=[],
+        section="tasks",
+        placeholder="none",
+        at_most=_MAX_NAMES,
+    )
+    labels: list[str] = _setting(
+        "With these labels",
+        "Only tasks of this category, difficulty, suite or tag.",
+        "--label KIND=VALUE",
+        default=[],
+        section="tasks",
+        placeholder="any, or such as difficulty=hard",
+        at_most=_MAX_PAIRS,
+    )
+    task_count: int | None = _setting(
+        "Only the first",
+        "Run only this many tasks, the first by name.",
+        "-l --n-tasks N",
+        section="tasks",
+        placeholder="all",
+        at_least=1,
+        at_most=MAX_TRIALS,
+    )
+    repeats: int = _setting(
+        "Repeats",
+        "Trials for each task and entry. pass@k needs k.",
+        "-k --n-attempts N",
+        default=1,
+        in_lockfile=True,
+        at_least=1,
+        at_most=1_000,
+    )
+    concurrency: int = _setting(
+        "Trials at once", "Over all entries.", "-n --n-concurrent N", default=4, at_least=1, at_most=MAX_CONCURRENCY
+    )
+    retries: int = _setting(
+        "Retries", "After a fault that is not the agent's.", "--retries N", default=2, at_least=0, at_most=100
+    )
+    max_cost_usd: float | None = _setting(
+        "Cost cap ($)", "The job pauses when it has spent this.", "--max-cost USD", placeholder="none", above=0
+    )
+    snapshots: bool = _setting(
+        "Keep snapshots, for a regrade",
+        "Fixed tests can then grade these trials again, without the agent. Each snapshot takes the disk space of what "
+        "the agent wrote, and holds files, not running servers.",
+        "--snapshots",
+        default=False,
+    )
+    overrides: Overrides = Overrides()
+    variables: dict[str, str] = _setting(
+        "Variables for the agent",
+        "Keys are never stored: write NAME=${NAME} to pass one from the worker.",
+        "--ae --agent-env NAME=VALUE",
+        default={},
+        section="limits",
+        placeholder="NAME=VALUE, one a line",
+        in_lockfile=True,
+        at_most=_MAX_PAIRS,
     )
 
+    @field_validator("variables")
     @classmethod
-    def checked(cls, data: object) -> "JobSpec":
+    def _with_valid_names(cls, variables: dict[str, str]) -> dict[str, str]:
+        if any("=" in name for name in variables):
+            raise InputError("A variable's name has letters, digits and _ only.")
+        return parse_pairs((f"{name}={value}" for name, value in variables.items()), "variable")
+
+    @classmethod
+    def checked(cls, data: object, name_of: Callable[[Setting], str] | None = None) -> Self:
+        """`name_of` says what an error calls a setting, if not by its key."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise InputError(explain(error.errors())) from None
+            problems = error.errors()
+        for problem in problems:
+            if name_of and (setting := SETTINGS.get(str(problem["loc"][-1]))):
+                problem["loc"] = (name_of(setting),)
+        raise InputError(explain(problems))
 
     @classmethod
-    def like(cls, request: JobRequest) -> "JobSpec":
-        settings = {name: getattr(request, name) for name in cls.model_fields if name not in ("datasets", "entries")}
-        return cls(
-            datasets=[dataset_text(version) for version in request.versions],
-            entries=[EntrySpec(agent=one.agent, model=one.model, options=dict(one.options)) for one in request.entries],
-            **settings,
-        )
+    def from_flat(cls, values: Mapping[str, Any], name_of: Callable[[Setting], str]) -> Self:
+        """The reverse of `flat`."""
+        overrides = {name: value for name, value in values.items() if name in Overrides.model_fields}
+        others = {name: value for name, value in values.items() if name not in overrides}
+        return cls.checked(others | {"overrides": overrides}, name_of)
 
-    def request(self) -> JobRequest:
-        settings = self.model_dump(exclude={"datasets", "entries", "variables"})
-        return JobRequest(
-            versions=list(dict.fromkeys(map(datasets.find, self.datasets))),
-            entries=[entry.request() for entry in self.entries],
-            variables=self.checked_variables(),
-            **settings,
-        )
-
-    def checked_variables(self) -> dict[str, str]:
-        if any("=" in name for name in self.variables):
-            raise InputError("A variable's name has letters, digits and _ only.")
-        return variables.parse_pairs((f"{name}={value}" for name, value in self.variables.items()), "variable")
+    def flat(self) -> dict[str, Any]:
+        """The values as a form or a command line has them, with the overrides beside the other settings."""
+        return self.model_dump(exclude={"overrides"}) | self.overrides.model_dump()
 
 
-def dataset_text(version: DatasetVersion) -> str:
-    """The newest version goes by name alone, so that a saved job follows the dataset."""
-    name = version.dataset.name
-    return name if version == version.dataset.current_version else f"{name}@{version.number}"
+_FIELDS = Overrides.model_fields | JobSpec.model_fields
+SETTINGS = {name: item for name, field in _FIELDS.items() for item in field.metadata if isinstance(item, Setting)}
+
+
+def type_of(name: str) -> type:
+    """A setting's plain type: `int` for `int | None`, and `list` for `list[str]`."""
+    annotation = _FIELDS[name].annotation
+    plain: type = get_args(annotation)[0] if isinstance(annotation, UnionType) else get_origin(annotation) or annotation
+    return plain
 
 
 def explain(problems: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's findings as sentences. No value is repeated in them, for it may be a key."""
+    """Pydantic's findings as sentences. No value is repeated in them, because it may be a key."""
     sentences = []
     for problem in list(problems)[:_PROBLEMS_SHOWN]:
         place = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part[:60]}" for part in problem["loc"])
         message = problem["msg"]
         if problem["type"] == "extra_forbidden":
-            model = EntrySpec if "entries" in problem["loc"][:-1] else JobSpec
+            parents = problem["loc"][:-1]
+            model = EntrySpec if "entries" in parents else Overrides if "overrides" in parents else JobSpec
             message = f"There is no such key. The keys are {', '.join(model.model_fields)}"
-        elif wording := _LIMITS.get(problem["type"]):
+        elif wording := _LIMITS_IN_WORDS.get(problem["type"]):
             message = wording.format(**problem["ctx"])
         sentences.append(f"{place.lstrip('.')}: {message}." if place else f"{message}.")
     return " ".join(sentences)

@@ -6,46 +6,40 @@ from itertools import count
 from django.utils import timezone
 
 from trials.core import variables
+from trials.core.figures import counted
 from trials.datasets import versions
 from trials.events import activity, outbox
 from trials.jobs.entries import pins, regrouping
+from trials.jobs.launch.job_specs import EntrySpec, JobSpec, Overrides
 from trials.jobs.launch.lockfile import lock_of
-from trials.jobs.launch.planning import EntryRequest, JobRequest, Plan, plan
+from trials.jobs.launch.planning import Plan, plan
 from trials.jobs.waking import wake_workers
 from trials.models import Entry, Job, Lane, Trial, Worker
 from trials.storage import bulk, mutex
 
+_COLUMNS = JobSpec.model_fields.keys() & {column.name for column in Job._meta.fields} - {"name"}
+
 
 @mutex.changing_state()
 def launch(planned: Plan, by: str = "", reserved: bool = False) -> Job:
-    request = planned.request
+    """`reserved` keeps the job for the worker that the launching command starts."""
+    spec = planned.spec
     job = Job.objects.create(
-        name=request.name.strip() or _fresh_name(planned),
-        repeats=request.repeats,
-        overrides=dict(request.overrides),
-        variables=dict(request.variables),
+        name=spec.name.strip() or _fresh_name(planned),
+        settings=spec.model_dump(exclude={"name", "datasets", "entries", *_COLUMNS}),
         lock=lock_of(planned),
-        selection={
-            "include": list(request.include),
-            "exclude": list(request.exclude),
-            "labels": list(request.labels),
-            "task_count": request.task_count,
-        },
-        concurrency=request.concurrency,
-        retries=request.retries,
-        snapshots=request.snapshots,
-        max_cost_usd=request.max_cost_usd,
         reserved=reserved,
         launched_by=by,
+        **spec.model_dump(include=_COLUMNS, exclude_none=True),
     )
-    job.versions.set(request.versions)
-    given, limits = variables.without_keys(request.variables), planned.changed_limits
+    job.versions.set(planned.versions)
+    given, limits = variables.without_keys(spec.variables), planned.changed_limits
     lanes = [
         Lane(
             job=job,
             entry=Entry.of(entry.agent, entry.model, entry.options, variables=given, overrides=limits),
             needs=entry.needs,
-            pinned=not pins.apply_to(entry.agent, request.variables),
+            pinned=not pins.apply_to(entry.agent, spec.variables),
         )
         for entry in planned.entries
     ]
@@ -54,7 +48,7 @@ def launch(planned: Plan, by: str = "", reserved: bool = False) -> Job:
     bulk.insert_alike(pattern, ["task_id", "entry_id", "repeat", "position"], _samples(job, planned, lanes))
     regrouping.follow_merges(job)
     entries = "; ".join(str(lane.entry) for lane in lanes)
-    activity.record("launched", job, f"{planned.trial_count:,} trial{'s' * (planned.trial_count != 1)} of {entries}")
+    activity.record("launched", job, f"{counted(planned.trial_count, 'trial')} of {entries}")
     outbox.job_event("job.started", job.pk)
     wake_workers()
     return job
@@ -62,28 +56,25 @@ def launch(planned: Plan, by: str = "", reserved: bool = False) -> Job:
 
 def launch_starter(by: str = "") -> Job:
     """The first job: it needs no key, and shows that the set-up works."""
-    return launch(plan(JobRequest([versions.add_starter()], [EntryRequest("oracle"), EntryRequest("nop")])), by)
+    entries = [EntrySpec(agent="oracle"), EntrySpec(agent="nop")]
+    return launch(plan(JobSpec(datasets=[versions.add_starter().reference], entries=entries)), by)
 
 
-def request_like(job: Job) -> JobRequest:
-    """What would launch this job again, on today's versions of its datasets."""
-    asked = (entry for lane in job.lanes.all() for entry in pins.own_entries(lane))
-    entries = [EntryRequest(entry.agent, entry.model, entry.options) for entry in asked]
-    return JobRequest(
-        versions=list(dict.fromkeys(version.dataset.current_version for version in job.versions.all())),
-        entries=[entry for at, entry in enumerate(entries) if entry not in entries[:at]],
-        include=job.selection.get("include", []),
-        exclude=job.selection.get("exclude", []),
-        labels=job.selection.get("labels", []),
-        task_count=job.selection.get("task_count"),
-        repeats=job.lock.get("repeats", job.repeats),
-        concurrency=job.concurrency,
-        retries=job.retries,
-        snapshots=job.snapshots,
-        max_cost_usd=job.max_cost_usd,
-        overrides=job.overrides,
-        variables=job.variables,
-    )
+def spec_of(job: Job) -> JobSpec:
+    """What would launch this job again, on today's versions of its datasets.
+
+    It is not validated, because an imported job may have had settings that a launch here refuses.
+    """
+    ran = (entry for lane in job.lanes.all() for entry in pins.own_entries(lane))
+    entries = [EntrySpec.model_construct(agent=entry.agent, model=entry.model, options=entry.options) for entry in ran]
+    values = {name: getattr(job, name) for name in _COLUMNS} | job.settings
+    values |= {
+        "datasets": list(dict.fromkeys(version.dataset.name for version in job.versions.all())),
+        "entries": [entry for at, entry in enumerate(entries) if entry not in entries[:at]],
+        "overrides": Overrides.model_construct(**job.overrides),
+        "repeats": job.lock.get("repeats", job.repeats),  # a merge of two of its entries raises `job.repeats`
+    }
+    return JobSpec.model_construct(**values)
 
 
 def missing_keys(planned: Plan) -> list[str]:
@@ -109,6 +100,6 @@ def _samples(job: Job, planned: Plan, lanes: list[Lane]) -> Iterator[tuple[int, 
 
 
 def _fresh_name(planned: Plan) -> str:
-    stem = f"{planned.request.versions[0].dataset.name[:150]}-{timezone.now():%m%d-%H%M%S}"
+    stem = f"{planned.versions[0].dataset.name[:150]}-{timezone.now():%m%d-%H%M%S}"
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(name for name in names if not Job.objects.filter(name=name).exists())

@@ -1,4 +1,4 @@
-"""A job's lock: all that its scores depend on. Concurrency and keys are not in it."""
+"""A job's lockfile, `Job.lock`, lists all that its scores depend on. Concurrency and keys are not in it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -8,20 +8,20 @@ from typing import Any
 from trials.formats.tasks.discovery import scan
 from trials.formats.tasks.limits import limits_for
 from trials.formats.tasks.spec import TaskSpec
+from trials.jobs.launch.job_specs import SETTINGS
 from trials.jobs.launch.planning import Plan
 from trials.models import DatasetVersion, Job, Task
 from trials.storage import task_files
 
 
 def lock_of(plan: Plan) -> dict[str, Any]:
-    request = plan.request
-    datasets = {version.dataset_id: version.dataset.name for version in request.versions}
+    overrides = plan.spec.overrides.given
+    datasets = {version.dataset_id: version.dataset.name for version in plan.versions}
     return {
-        "tasks": [locked_task(datasets[task.dataset_id], task, request.overrides) for task in plan.tasks],
+        "tasks": [locked_task(datasets[task.dataset_id], task, overrides) for task in plan.tasks],
         "entries": [{"agent": entry.agent, "model": entry.model, "options": entry.options} for entry in plan.entries],
-        "repeats": request.repeats,
-        "overrides": dict(request.overrides),
-        "variables": dict(request.variables),
+        "overrides": overrides,
+        **plan.spec.model_dump(include={name for name, setting in SETTINGS.items() if setting.in_lockfile}),
     }
 
 

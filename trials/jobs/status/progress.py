@@ -39,11 +39,11 @@ class Progress:
         return [(outcome.value, self.counts[outcome]) for outcome in _BAR_ORDER if self.counts[outcome]]
 
     def stands_still(self, waits: Iterable[Wait]) -> bool:
-        """All that is left is paused or held back."""
+        """Whether all that is left is paused or held back."""
         return 0 < self.left == sum(wait.count for wait in waits if wait.kind != "retry")
 
     def seconds_left(self) -> float | None:
-        """At the pace of the trials so far. None until one has finished, and while nothing can run."""
+        """An estimate from the pace so far. It is None until a trial has finished, and while nothing can run."""
         if self.job.state != "running" or not self.left:
             return None
         mean: float | None = self.job.trials.filter(outcome__in=SCORED).aggregate(mean=Avg("seconds"))["mean"]
@@ -62,3 +62,9 @@ def progress_of(jobs: Iterable[Job]) -> dict[int, Progress]:
     for job_id, outcome, count in trials.values_list("job", "outcome").annotate(Count("pk")):
         found[job_id].counts[outcome] = count
     return found
+
+
+def counts_of(job: Job) -> dict[str, int]:
+    """How many of its trials have each outcome."""
+    counts = progress_of([job])[job.pk].counts
+    return {outcome: counts[outcome] for outcome in Outcome}

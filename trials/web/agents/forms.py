@@ -17,7 +17,7 @@ from trials.core.masking import is_secret_name, looks_like_secret
 from trials.core.prices import CACHE_WRITE_FACTOR
 from trials.events import activity
 from trials.formats import archives
-from trials.jobs.launch.planning import MAX_CONCURRENCY
+from trials.jobs.launch.job_specs import MAX_CONCURRENCY
 from trials.models import Endpoint, Price, SavedAgent
 from trials.web.common.forms import PlainForm
 

@@ -1,15 +1,21 @@
+"""The launch page, its live summary, and its job files."""
+
 from typing import Any
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from trials.agents import catalog, endpoints
 from trials.core.errors import InputError
-from trials.jobs.launch import estimates, launching, planning
+from trials.datasets import versions
+from trials.jobs.launch import estimates, job_files, launching, planning
+from trials.jobs.launch.job_specs import EntrySpec
 from trials.models import Job
-from trials.web.launch.forms import EntryForm, LaunchForm
+from trials.web.common.downloads import download
+from trials.web.launch.entry_form import EntryForm
+from trials.web.launch.forms import LaunchForm
 
 
 def launch(request: HttpRequest) -> HttpResponse:
@@ -22,10 +28,10 @@ def launch(request: HttpRequest) -> HttpResponse:
         messages.error(request, "Nothing was launched. The summary says why.")
     else:
         form, rows = _prefilled(request)
-    return launch_page(request, form, rows, **preview)
+    return _page(request, form, rows, **preview)
 
 
-def launch_page(request: HttpRequest, form: LaunchForm, rows: list[EntryForm], **preview: Any) -> HttpResponse:
+def _page(request: HttpRequest, form: LaunchForm, rows: list[EntryForm], **preview: Any) -> HttpResponse:
     context = {"form": form, "rows": rows, "known_models": endpoints.known_models(), **preview}
     return render(request, "trials/launch.html", context)
 
@@ -38,16 +44,55 @@ def launch_plan(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def launch_entry(request: HttpRequest) -> HttpResponse:
-    """The row named `redraw`, with the fields of its new agent; or else one more row."""
+    """Draw the row that `redraw` names again, with the fields of its new agent. Without `redraw`, draw a new row."""
     rows = EntryForm.all_in(request.POST)
     redrawn = [row for row in rows if row.prefix == request.POST.get("redraw")]
     row = redrawn[0] if redrawn else rows[-1].another() if rows else EntryForm()
     return render(request, "trials/launch_entry.html", {"row": row})
 
 
+@require_POST
+def save_file(request: HttpRequest) -> HttpResponseBase:
+    form, rows = LaunchForm(request.POST), EntryForm.all_in(request.POST)
+    try:
+        spec = form.spec(rows)
+        # Planning refuses keys, which a file must not hold, and gives options their types.
+        planned = planning.plan(spec.model_copy(update={"name": ""}))
+    except InputError as error:
+        messages.error(request, f"No file was saved. {error}")
+        return _page(request, form, rows)
+    spec.entries = [EntrySpec(agent=entry.agent, model=entry.model, options=entry.options) for entry in planned.entries]
+    return download(request, "job.yaml", iter([job_files.write(spec).encode()]), "application/yaml")
+
+
+@require_POST
+def open_file(request: HttpRequest) -> HttpResponse:
+    try:
+        if not (file := request.FILES.get("job_file")):
+            raise InputError("Choose a job file.")
+        spec = job_files.read(file, file.name or "The file")
+        # The form offers a dataset's newest version by the dataset's name alone.
+        found = map(versions.find, spec.datasets)
+        spec.datasets = [one.dataset.name if one == one.dataset.current_version else one.reference for one in found]
+        rows = [_row_for(entry) for entry in spec.entries]
+    except InputError as error:
+        messages.error(request, str(error))
+        return _page(request, LaunchForm(), [EntryForm()])
+    messages.success(request, f"Filled in from {file.name}. Nothing is launched yet.")
+    return _page(request, LaunchForm(initial=spec.flat()), rows or [EntryForm()])
+
+
+def _row_for(entry: EntrySpec) -> EntryForm:
+    """Refuses what the row has no field for, which would otherwise be dropped without a word."""
+    kind = catalog.find(entry.agent)
+    if entry.model and kind.model == "none":
+        raise InputError(f"{kind.name} takes no model.")
+    return EntryForm.like(entry.model_copy(update={"options": kind.parse_options(entry.given_options)}))
+
+
 def _preview(form: LaunchForm, rows: list[EntryForm]) -> dict[str, Any]:
     try:
-        plan = planning.plan(form.job_request(rows))
+        plan = planning.plan(form.spec(rows))
     except InputError as error:
         return {"problem": str(error)}
     return {"plan": plan, "missing_keys": launching.missing_keys(plan), "estimate": estimates.estimate(plan)}
@@ -58,8 +103,8 @@ def _prefilled(request: HttpRequest) -> tuple[LaunchForm, list[EntryForm]]:
     if not like.isdecimal() or len(like) > 18:
         datasets = request.GET.getlist("dataset")
         return LaunchForm(initial={"datasets": datasets} if datasets else None), [EntryForm()]
-    wanted = launching.request_like(get_object_or_404(Job, pk=like))
+    wanted = launching.spec_of(get_object_or_404(Job, pk=like))
     if unknown := sorted({entry.agent for entry in wanted.entries if not catalog.has(entry.agent)}):
         messages.warning(request, f"Left out, because Evalsite has no such agent: {', '.join(unknown)}.")
     rows = [EntryForm.like(entry) for entry in wanted.entries if entry.agent not in unknown]
-    return LaunchForm.like(wanted), rows or [EntryForm()]
+    return LaunchForm(initial=wanted.flat()), rows or [EntryForm()]

@@ -17,7 +17,7 @@ from trials.core.figures import counted
 from trials.datasets import versions as datasets
 from trials.models import Attempt, Dataset, Job, Regrade, RegradedAttempt, Snapshot, VerifierResult
 from trials.regrading import lifecycle, planning, snapshots
-from trials.regrading.standing import Standing
+from trials.regrading.progress import RegradeProgress
 from trials.web.common.actions import action
 from trials.web.common.base_tables import csv_export, paged
 from trials.web.common.live import every, live
@@ -47,7 +47,7 @@ def preview(request: HttpRequest, pk: int) -> HttpResponseBase:
         "obstacle": obstacle,
         "table": paged(request, table),
         "versions": [(version, datasets.can_sync(version.source)) for version in versions],
-        "history": [Standing(regrade) for regrade in job.regrades.order_by("-pk")[:_HISTORY_SHOWN]],
+        "history": [RegradeProgress(regrade) for regrade in job.regrades.order_by("-pk")[:_HISTORY_SHOWN]],
         "disk": snapshots.kept(snapshots.of(job)),
         "days": settings.KEEP_SNAPSHOTS_DAYS,
     }
@@ -67,13 +67,13 @@ def _stamp(pk: int) -> str:
 @live(_stamp)
 def regrade(request: HttpRequest, pk: int) -> HttpResponseBase:
     regrade = get_object_or_404(Regrade.objects.select_related("job").defer("job__lock"), pk=pk)
-    standing, shows_all = Standing(regrade), request.GET.get("show") == "all"
-    turns = standing.turns.filter(state=RegradedAttempt.State.APPLIED) if shows_all else lifecycle.changed(regrade)
+    progress, shows_all = RegradeProgress(regrade), request.GET.get("show") == "all"
+    turns = progress.turns.filter(state=RegradedAttempt.State.APPLIED) if shows_all else lifecycle.changed(regrade)
     table = VerdictTable(
         turns.select_related("task__new", "attempt__trial__entry").defer("log", "task__new__spec"),
         empty_text="No trial has been regraded." if shows_all else "No verdict has changed.",
     )
-    context = {"regrade": regrade, "job": regrade.job, "standing": standing, "shows_all": shows_all}
+    context = {"regrade": regrade, "job": regrade.job, "progress": progress, "shows_all": shows_all}
     return csv_export(request, table) or TemplateResponse(
         request, "regrades/regrade.html", context | {"table": paged(request, table)}
     )

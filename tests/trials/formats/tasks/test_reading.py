@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.factories import write_task
+from tests.factories import entry_spec, job_spec, write_task
 from tests.trials.runner.writing import CLIENT, IMAGE, with_compose, write_terminal_bench_task
 from trials.datasets import versions
 from trials.formats import parsers
@@ -156,7 +156,7 @@ def test_what_cannot_run_is_marked_and_trust_lifts_only_its_own_refusal(tmp_path
     version = versions.add(str(tmp_path)).version
 
     def left_out():
-        return planning.plan(planning.JobRequest([version], [planning.EntryRequest("nop")])).left_out
+        return planning.plan(job_spec(version, [entry_spec("nop")])).left_out
 
     causes = {"windows": "Windows", "tpu": "TPU", "key": "SOME_KEY", "host": "trusted", "host-offline": "policy"}
     assert {name: causes[name] in why for name, why in left_out().items()} == dict.fromkeys(causes, True)
@@ -170,9 +170,7 @@ def test_overrides_are_in_the_lock_down_to_each_step(tmp_path):
     toml = "environment.cpus = 1\n[[steps]]\nname = 'a'\nagent.timeout_sec = 10\nagent.network_mode = 'no-network'"
     write_task(tmp_path, "task", toml=toml, files={"steps/a/instruction.md": "Do it."})
     overrides = {"timeout_multiplier": 2, "cpus": 4, "memory_mb": 512}
-    request = planning.JobRequest(
-        [versions.add(str(tmp_path)).version], [planning.EntryRequest("nop")], overrides=overrides
-    )
+    request = job_spec(versions.add(str(tmp_path)).version, [entry_spec("nop")], overrides=overrides)
     lock = lockfile.lock_of(planning.plan(request))
     [task] = lock["tasks"]
     assert (lock["overrides"], task["cpus"], task["memory_mb"]) == (overrides, 4, 512)

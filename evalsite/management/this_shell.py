@@ -1,4 +1,4 @@
-"""What lies where a command is typed: an agent's code, files for it, and variables. Other workers may have others."""
+"""What a job takes from the place where its command is typed: an agent's code, files for it, and variables."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -11,25 +11,29 @@ from django.conf import settings
 from trials.agents import installed
 from trials.core import agent_names, providers, variables
 from trials.formats.agents import agent_code, option_files
-from trials.models import Worker
 
 
-class NamesAnAgent(Protocol):
+class AnyEntry(Protocol):
+    """An entry as it is asked for, planned or stored."""
+
     @property
     def agent(self) -> str: ...
+
+    @property
+    def model(self) -> str: ...
 
     @property
     def options(self) -> Mapping[str, Any]: ...
 
 
-def adopt(entries: Iterable[NamesAnAgent]) -> bool:
-    """Let this process's own worker use what the entries name here. False if they name nothing here."""
-    if named := named_here(entries):
+def offer_files(entries: Iterable[AnyEntry]) -> bool:
+    """Let this process's own worker read the entries' code and files. Returns whether any of them are here."""
+    if named := files_for(entries):
         settings.AGENT_FOLDERS = [*settings.AGENT_FOLDERS, *named.values(), Path.cwd()]
     return bool(named)
 
 
-def named_here(entries: Iterable[NamesAnAgent]) -> dict[str, Path]:
+def files_for(entries: Iterable[AnyEntry]) -> dict[str, Path]:
     """The places of the entries' code and files on this machine, by the text that names each."""
     here, named = Path.cwd(), {}
     search = [str(here), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
@@ -46,17 +50,17 @@ def named_here(entries: Iterable[NamesAnAgent]) -> dict[str, Path]:
     return named
 
 
-def set_here(needs: Iterable[list[str]], models: Iterable[str], read: Iterable[str] = ()) -> list[str]:
-    """The variables of this shell that a job would use. `read` are those that it reads but can do without."""
+def variables_for(needs: Iterable[list[str]], entries: Iterable[AnyEntry], read: Iterable[str]) -> dict[str, str]:
+    """This shell's variables that a job would use, each with the need that only a worker with its value meets.
+
+    `read` names those that the job reads but can do without.
+    """
     names = {need.partition("=")[0] for choices in needs for need in choices}
-    names |= {name for model in models if model for name in providers.variables(model)}
-    names |= variables.offered(os.environ, settings.ALLOWED_TASK_VARIABLES).keys() & set(read)
-    return sorted(name for name in names if os.environ.get(name))
+    names |= {name for entry in entries if entry.model for name in providers.variables(entry.model)}
+    names |= offered().keys() & set(read)
+    return {name: variables.need_for(name, value) for name in sorted(names) if (value := os.environ.get(name))}
 
 
-def differing(names: Iterable[str], workers: Iterable[Worker]) -> list[str]:
-    """Those of this shell's variables that any of these workers lacks, or holds with another value."""
-    held = [worker.fingerprints for worker in workers]
-    return [
-        name for name in names if any(one.get(name) != variables.fingerprint(name, os.environ[name]) for one in held)
-    ]
+def offered() -> dict[str, str]:
+    """The variables that a worker which started here would let a job read."""
+    return variables.offered(os.environ, settings.ALLOWED_TASK_VARIABLES)

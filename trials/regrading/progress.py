@@ -16,7 +16,7 @@ _ERRORS_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Standing:
+class RegradeProgress:
     regrade: Regrade
 
     @property
@@ -33,7 +33,11 @@ class Standing:
 
     @property
     def done(self) -> int:
-        return self.total - self._counts.get(State.PENDING, 0) - self.running
+        return self.total - self.pending - self.running
+
+    @property
+    def pending(self) -> int:
+        return self._counts.get(State.PENDING, 0)
 
     @property
     def running(self) -> int:
@@ -41,7 +45,7 @@ class Standing:
 
     @cached_property
     def moves(self) -> list[tuple[str, str, int]]:
-        """A former outcome, another new one, and how many trials went that way."""
+        """Each change of outcome, as the former one, the new one, and how many trials changed so."""
         changed = lifecycle.changed(self.regrade).order_by("former_outcome", "outcome")
         return list(changed.values_list("former_outcome", "outcome").annotate(Count("pk")))
 
@@ -72,21 +76,15 @@ class Standing:
         return Worker.objects.live().filter(Q(only_job=None) | Q(only_job=self.regrade.job_id), draining=False)
 
     def unserved(self) -> QuerySet[RegradedAttempt]:
-        """What no running worker can take."""
+        """The waiting attempts that no running worker can take."""
         pending = self.turns.filter(state=State.PENDING)
         for worker in self.workers().filter(blocked_because=""):
             pending = pending.exclude(pk__in=scheduling.regradable(worker, self.regrade))
         return pending
 
     @property
-    def is_moving(self) -> bool:
-        pending = self._counts.get(State.PENDING, 0)
-        running = self.turns.filter(state=State.RUNNING, worker__in=Worker.objects.live())
-        return running.exists() or self.unserved().count() < pending
-
-    @property
     def needs_a_worker(self) -> bool:
-        """Also to take over from one that died."""
+        """Whether some work has no worker that can take it, or had one that died."""
         silent = self.turns.filter(state=State.RUNNING).exclude(worker__in=Worker.objects.live())
         return silent.exists() or self.unserved().exists()
 

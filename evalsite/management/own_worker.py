@@ -1,0 +1,46 @@
+"""The worker that a command starts in its own process, when no running worker can do its work."""
+
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from trials.core import variables
+from trials.models import Job
+
+if TYPE_CHECKING:
+    from trials.worker.service import WorkerService
+
+
+class OwnWorker:
+    def __init__(self, slots: int, keys: Mapping[str, str] | None = None) -> None:
+        self._slots, self._keys = slots, keys
+        self._thread: threading.Thread | None = None
+
+    @cached_property
+    def _service(self) -> "WorkerService":
+        # This import is late, because a command whose job runs on other workers needs no Docker.
+        from trials.worker.service import WorkerService
+
+        return WorkerService(self._slots, self._keys)
+
+    @property
+    def has_started(self) -> bool:
+        return self._thread is not None
+
+    def lacks(self, needs: list[list[str]]) -> list[str]:
+        return variables.missing(needs, self._service.variables, self._service.fingerprints)
+
+    def why_no_sandbox(self) -> str:
+        """Why it cannot reach a place to run containers, or an empty string."""
+        return "" if self._service.janitor.report["engine_version"] else self._service.janitor.blocked_because
+
+    def start(self, job: Job) -> None:
+        self._service.register(only_job=job)
+        self._thread = threading.Thread(target=self._service.run, name="worker", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        if self._thread:
+            self._service.abort()
+            self._thread.join()

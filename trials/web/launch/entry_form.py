@@ -1,0 +1,95 @@
+"""One row of the launch form: an agent, its models and its options. Which fields it has depends on the agent."""
+
+import json
+import re
+import secrets
+from itertools import groupby
+from typing import Any
+
+from django import forms
+from django.forms import BoundField
+from django.http import QueryDict
+
+from trials.agents import catalog
+from trials.agents.kinds import Option
+from trials.core import agent_names, variables
+from trials.jobs.launch.job_specs import MAX_ENTRIES, EntrySpec
+from trials.web.common.forms import PlainForm
+
+VERBATIM = {"autocomplete": "off", "spellcheck": "false"}
+_OPTION, _UNLISTED = "option_", "more_options"
+_ROW_KEY = re.compile(r"entry-\w{1,16}", re.ASCII)
+
+
+class EntryForm(PlainForm):
+    use_required_attribute = False
+
+    def __init__(self, data: QueryDict | None = None, prefix: str = "", initial: dict[str, Any] | None = None) -> None:
+        super().__init__(data, prefix=prefix or f"entry-{secrets.token_hex(4)}", initial=initial)
+        agents = catalog.agents()
+        chosen = data.get(self.add_prefix("agent"), "") if data else self.initial.get("agent", "")
+        # A Python class is in no list, but an earlier job or a job file may name one.
+        if agent_names.is_import_path(chosen):
+            agents[chosen] = catalog.find(chosen)
+        groups = groupby(agents.values(), lambda kind: kind.group)
+        choices = [(group, [(kind.name, kind.name) for kind in kinds]) for group, kinds in groups]
+        self.fields["agent"] = forms.ChoiceField(label="Agent", choices=choices)
+        self.kind = agents.get(chosen) or next(iter(agents.values()))
+        if self.kind.model != "none":
+            self.fields["model"] = forms.CharField(
+                label="Model" if self.kind.model == "required" else "Model (optional)",
+                required=False,
+                help_text="Several, separated by commas, are compared with each other.",
+                widget=forms.TextInput({"placeholder": "provider/model", "list": "known-models", **VERBATIM}),
+            )
+        for option in self.kind.options:
+            self.fields[_OPTION + option.name] = _option_field(option)
+        if self.kind.takes_other_options:
+            self.fields[_UNLISTED] = forms.CharField(
+                label="Other options",
+                required=False,
+                help_text="NAME=VALUE, one a line.",
+                widget=forms.Textarea({"rows": 4, **VERBATIM}),
+            )
+
+    @classmethod
+    def like(cls, entry: EntrySpec) -> "EntryForm":
+        listed = {option.name for option in catalog.find(entry.agent).options}
+        unlisted = [f"{name}={json.dumps(value)}" for name, value in entry.options.items() if name not in listed]
+        options = {_OPTION + name: value for name, value in entry.options.items()}
+        return cls(initial={"agent": entry.agent, "model": entry.model, _UNLISTED: "\n".join(unlisted), **options})
+
+    @classmethod
+    def all_in(cls, data: QueryDict) -> list["EntryForm"]:
+        keys = dict.fromkeys(data.getlist("entry")[: MAX_ENTRIES + 1])
+        return [cls(data, key) for key in keys if _ROW_KEY.fullmatch(key)]
+
+    def another(self) -> "EntryForm":
+        """A new row with the same agent and options, and no model yet."""
+        return EntryForm(initial={name: self[name].value() for name in self.fields if name != "model"})
+
+    def required_options(self) -> list[BoundField]:
+        return [self[_OPTION + option.name] for option in self.kind.options if option.required]
+
+    def other_options(self) -> list[BoundField]:
+        listed = [self[_OPTION + option.name] for option in self.kind.options if not option.required]
+        return [*listed, self[_UNLISTED]] if self.kind.takes_other_options else listed
+
+    def has_other_options_set(self) -> bool:
+        return any(field.value() not in (None, "") for field in self.other_options())
+
+    def entries(self) -> list[dict[str, Any]]:
+        """One for each model, as `JobSpec` takes them."""
+        data = self.checked()
+        listed = [f"{option.name}={text}" for option in self.kind.options if (text := data[_OPTION + option.name])]
+        options = variables.parse_pairs([*filter(str.strip, data.get(_UNLISTED, "").splitlines()), *listed], "option")
+        models = re.findall(r"[^\s,;]+", data.get("model", ""))
+        return [{"agent": data["agent"], "model": model, "options": options} for model in models or [""]]
+
+
+def _option_field(option: Option) -> forms.CharField:
+    default = "" if option.default is None else str(option.default)
+    widget: forms.Widget = forms.TextInput({"placeholder": default, **VERBATIM})
+    if choices := ("True", "False") if option.kind is bool else option.choices:
+        widget = forms.Select(choices=[("", default), *((choice, choice) for choice in choices if choice != default)])
+    return forms.CharField(label=option.name, required=False, help_text=option.help, widget=widget)
