@@ -57,7 +57,7 @@ def test_an_idempotency_key_launches_once(api):
     assert launch(api, named | {"repeats": 2}, "run-1").status_code == 409
     assert Job.objects.count() == 1
     assert launch(with_token("admin"), NOP, "run-1").status_code == 201  # another user's key
-    assert launch(api, NOP | {"repeats": 0}, "run-2").status_code == 400
+    assert launch(api, NOP | {"include": ["absent"]}, "run-2").status_code == 400
     assert launch(api, NOP, "run-2").status_code == 201  # a refusal does not use it up
 
 

@@ -1,4 +1,4 @@
-"""`run --server` when things go wrong. tests/evalsite/accounts/test_team_server.py has the runs that reach a verdict."""
+"""`run --server` when things go wrong. The tests of the team server have the runs that reach a verdict."""
 
 import signal
 
