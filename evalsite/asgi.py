@@ -12,7 +12,7 @@ from channels.routing import ProtocolTypeRouter  # noqa: E402
 
 from evalsite.accounts.websocket_guard import WebsocketGuard  # noqa: E402
 from evalsite.server.proxy import ProxyHeaders  # noqa: E402
-from trials.web.trial.consumers import websocket_urlpatterns  # noqa: E402
+from trials.web.live_log.consumer import websocket_urlpatterns  # noqa: E402
 
 # WhiteNoise hands over static files as plain iterators. They are small enough to be read whole.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")

@@ -16,7 +16,7 @@ from trials.jobs import lifecycle
 from trials.jobs.status.filters import TrialFilter
 from trials.models import Attempt, Trial
 from trials.storage import logs
-from trials.web.trial import evidence
+from trials.web.trial import attempt_files
 
 calls = Calls(tags=["Trials"])
 
@@ -114,10 +114,10 @@ def read_log(request: HttpRequest, attempt_id: Id, part: Query[LogPart]) -> Http
 @calls.get("attempts/{int:attempt_id}/trajectory", url_name="attempt-trajectory", **downloads("application/json"))
 def read_trajectory(request: HttpRequest, attempt_id: Id) -> HttpResponseBase:
     """The agent's steps, as an ATIF document."""
-    return evidence.trajectory(request, attempt_id)
+    return attempt_files.trajectory(request, attempt_id)
 
 
 @calls.get("attempts/{int:attempt_id}/file", url_name="attempt-file", **downloads("application/octet-stream"))
 def read_file(request: HttpRequest, attempt_id: Id, path: str) -> HttpResponseBase:
     """One of the attempt's `files`."""
-    return evidence.file(request, attempt_id)
+    return attempt_files.file(request, attempt_id)

@@ -13,8 +13,8 @@ from leaderboards.exports import goose, sheets
 from leaderboards.exports.report import report
 from leaderboards.exports.sheets import Sheet
 from leaderboards.reports import markdown
+from trials.core.csv_writer import csv_chunks
 from trials.core.errors import InputError
-from trials.web.common.downloads import csv_chunks
 
 KINDS = ("tasks", "trials", "attempts", "leaderboard")
 FORMATS = ("csv", "json", "md", "goose", "html")

@@ -1,4 +1,4 @@
-// <log-terminal>: follows an attempt's log over a websocket. The protocol is in trials/web/trial/consumers.py.
+// <log-terminal>: follows an attempt's log over a websocket. The protocol is in trials/web/live_log/consumer.py.
 
 import { reportConnection } from "./connection.js";
 import { cleanStart, NEWLINE, Screen } from "./screen.js";

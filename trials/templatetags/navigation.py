@@ -1,11 +1,9 @@
-from dataclasses import dataclass
-
 from django import template
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 
 register = template.Library()
 
-# A section's title, then its own route and the others that belong to it.
+# Each section of the top bar links to its first route, and is marked as current on all of them.
 _SECTIONS = {
     "Jobs": ("jobs", "job", "job-regrade", "regrade", "trials", "trial", "search"),
     "Leaderboard": ("leaderboard", "compare", "side-by-side", "task", "entries"),
@@ -18,22 +16,11 @@ _SECTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    url: str
-    current: bool
-
-
 @register.simple_tag(takes_context=True)
-def sections(context: template.RequestContext) -> list[Section]:
+def sections(context: template.RequestContext) -> list[dict[str, object]]:
     here = getattr(context.request.resolver_match, "url_name", None)
-    found = []
-    for title, routes in _SECTIONS.items():
-        if not context["permitted"].reads(routes[0]):
-            continue
-        try:
-            found.append(Section(title, reverse(routes[0]), here in routes))
-        except NoReverseMatch:
-            continue
-    return found
+    return [
+        {"title": title, "url": reverse(routes[0]), "current": here in routes}
+        for title, routes in _SECTIONS.items()
+        if context["permitted"].reads(routes[0])
+    ]

@@ -7,21 +7,22 @@ from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
 from trials.core import figures
+from trials.core.faults.fault_patterns import last_lines
 from trials.jobs.status import causes
 from trials.jobs.status.progress import Progress
 from trials.jobs.status.waiting import Wait
 from trials.models import Trial, Worker
-from trials.web.common import columns
-from trials.web.common.bars import bar
-from trials.web.trial.spans import Span
+from trials.web.common import markup
+from trials.web.trial.summary import Span
 
 register = template.Library()
 
-for shown in (figures.ago, figures.counted, figures.duration, figures.money, figures.reward, figures.whole):
-    register.filter(shown.__name__, shown)
-register.filter("job_cost", figures.job_cost)
-register.filter("outcome", columns.outcome_label)
-register.filter("state", columns.state_label)
+for function in (markup.ago, figures.counted, figures.duration, figures.money, figures.reward, figures.whole):
+    register.filter(function.__name__, function)
+register.filter("last_lines", last_lines)
+register.filter("outcome", markup.outcome_label)
+register.filter("state", markup.state_label)
+register.simple_tag(markup.progress_bar)
 
 
 @register.filter
@@ -31,31 +32,19 @@ def with_code(text: str) -> str:
 
 
 @register.simple_tag
-def progress_bar(progress: Progress) -> str:
-    missing = [("missing", progress.job.missing_trials)] if progress.job.missing_trials else []
-    parts = [*progress.parts, *missing]
-    return bar(parts, ", ".join(f"{count:,} {look}" for look, count in parts))
-
-
-@register.simple_tag
 def job_state(progress: Progress, waits: list[Wait]) -> str:
     state = progress.job.state
-    return columns.state_label("waiting" if state == "running" and progress.stands_still(waits) else state)
+    return markup.state_label("waiting" if state == "running" and progress.stands_still(waits) else state)
 
 
 @register.simple_tag
 def span_bar(spans: list[Span], label: str) -> str:
-    return bar([(f"span-{span.kind}", span.size) for span in spans], label)
-
-
-@register.filter
-def last_line(text: str) -> str:
-    return text.rstrip().rpartition("\n")[2]
+    return markup.bar([(f"span-{span.kind}", span.size) for span in spans], label)
 
 
 @register.inclusion_tag("trials/rerun_banner.html", takes_context=True)
 def rerun_banner(context: template.RequestContext, trials: QuerySet[Trial], query_string: str) -> dict[str, Any]:
-    """`query_string` must select the same trials through `TrialFilter`: the buttons act on it."""
+    """The banner's buttons act on `query_string`, so it must select the same trials through `TrialFilter`."""
     found = causes.causes(trials)
     return {
         "causes": found,

@@ -3,13 +3,14 @@ from django.urls import path
 from trials.web.datasets import task_files
 from trials.web.datasets import views as datasets
 from trials.web.events import views as events
-from trials.web.jobs import home, lists
+from trials.web.home import views as home
 from trials.web.jobs import views as jobs
 from trials.web.launch import views as launch
 from trials.web.regrades import views as regrades
 from trials.web.search import views as search
-from trials.web.trial import evidence
+from trials.web.trial import attempt_files
 from trials.web.trial import views as trial
+from trials.web.trial_lists import views as lists
 from trials.web.workers import views as workers
 
 urlpatterns = [
@@ -40,12 +41,12 @@ urlpatterns = [
     path("trials/<int:pk>/cancel/", trial.cancel, name="trial-cancel"),
     path("trials/<int:pk>/rerun/", trial.rerun, name="trial-rerun"),
     path("trials/<int:pk>/void/", trial.void, name="trial-void"),
-    path("attempts/<int:pk>/log/", evidence.log, name="attempt-log"),
-    path("attempts/<int:pk>/log/part/", evidence.log_part, name="attempt-log-part"),
-    path("attempts/<int:pk>/file/", evidence.file, name="attempt-file"),
-    path("attempts/<int:pk>/recording/", evidence.recording, name="attempt-recording"),
-    path("attempts/<int:pk>/trajectory/", evidence.trajectory, name="attempt-trajectory"),
-    path("attempts/<int:pk>/trajectory/<int:number>/", evidence.step, name="attempt-step"),
+    path("attempts/<int:pk>/log/", attempt_files.log, name="attempt-log"),
+    path("attempts/<int:pk>/log/part/", attempt_files.log_part, name="attempt-log-part"),
+    path("attempts/<int:pk>/file/", attempt_files.file, name="attempt-file"),
+    path("attempts/<int:pk>/recording/", attempt_files.recording, name="attempt-recording"),
+    path("attempts/<int:pk>/trajectory/", attempt_files.trajectory, name="attempt-trajectory"),
+    path("attempts/<int:pk>/trajectory/<int:number>/", attempt_files.step, name="attempt-step"),
     path("reruns/", lists.reruns, name="reruns"),
     path("reruns/all/", lists.rerun, name="rerun"),
     path("reruns/ticked/", lists.rerun_ticked, name="rerun-ticked"),

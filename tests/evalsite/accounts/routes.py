@@ -3,7 +3,7 @@
 from django.urls import URLResolver, get_resolver
 
 from evalsite.api.urls import URLS_WITH_CALLS
-from trials.web.trial.consumers import websocket_urlpatterns
+from trials.web.live_log.consumer import websocket_urlpatterns
 
 
 def pages(patterns=None, namespace=""):

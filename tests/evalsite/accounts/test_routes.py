@@ -22,7 +22,7 @@ from evalsite.conf.roles import Role
 from tests.evalsite.accounts import routes
 from tests.evalsite.accounts.people import logged_in, user_in, with_token
 from trials.models import Installation
-from trials.web.trial.consumers import LogConsumer, websocket_urlpatterns
+from trials.web.live_log.consumer import LogConsumer, websocket_urlpatterns
 
 ROLES = [role.label for role in Role]
 PAGES = dict(routes.pages())

@@ -46,7 +46,7 @@ def test_pause_resume_and_cancel(user_client, tmp_path):
     assert lifecycle.claim(worker) is None
     assert "2 at once" in press(user_client, "job-resume", job, concurrency=2)
     play(PASS, worker=worker)
-    assert "1 passed2 cancelled" in press(user_client, "job-cancel", job)
+    assert "1 passed 2 cancelled" in press(user_client, "job-cancel", job)
     assert "1 passed2 pending" in press(user_client, "job-resume", job)
 
 
@@ -64,7 +64,7 @@ def test_a_refused_key_says_what_waits_and_why_on_the_job_and_at_home(user_clien
     play(Verdict(Reason.PROVIDER_REFUSED, Phase.AGENT, "HTTP 401: bad key", status=401))
     for address in (job.get_absolute_url(), "/"):
         page = words(user_client.get(address))
-        assert f"{job.name}Waiting" in page
+        assert f"{job.name} Waiting" in page
         for expected in ("2 trials are waiting. oracle is paused", "HTTP 401: bad key", "1 trial could not be judged"):
             assert expected in page
 

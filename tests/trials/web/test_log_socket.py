@@ -6,8 +6,8 @@ from channels.testing import WebsocketCommunicator
 
 from evalsite.asgi import application
 from tests.trials.web.evidence import end, write
-from trials.web.trial import log_watch
-from trials.web.trial.consumers import MESSAGE_BYTES, TAIL_BYTES, WINDOW_BYTES
+from trials.web.live_log import watching
+from trials.web.live_log.consumer import MESSAGE_BYTES, TAIL_BYTES, WINDOW_BYTES
 
 pytestmark = pytest.mark.django_db(transaction=True)
 PATIENCE = 30
@@ -70,7 +70,7 @@ def test_late_and_returning_viewers_get_every_byte_once(user_client, running):
         assert await (await Viewer(user_client, running).opened()).rest() == text
 
     story()
-    assert log_watch._watches == {}
+    assert watching._watches == {}
 
 
 def test_a_log_longer_than_the_window_comes_whole(user_client, running):

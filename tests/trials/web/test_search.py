@@ -4,12 +4,12 @@ from tests.factories import make_job, make_worker
 from tests.trials.web.evidence import add_steps, end, ran, rows, words, write
 from trials.jobs import lifecycle
 from trials.storage import logs
-from trials.web.search import searching
+from trials.web.search import matching
 from trials.web.search import views as search
 
 
 def found(attempt, text):
-    return [(hit.step, hit.log_offset, hit.match) for hit in searching.hits(attempt, text)]
+    return [(hit.step, hit.log_offset, hit.match[0]) for hit in matching.first_hits(attempt, text)]
 
 
 def test_text_is_found_whatever_its_case_colours_and_chunks(running):
@@ -25,7 +25,7 @@ def test_text_is_found_whatever_its_case_colours_and_chunks(running):
 @pytest.mark.parametrize("filler", [b"x", b"xxxxxxx\n"])
 def test_text_across_two_stored_blocks_is_found_once(running, filler):
     write(running, (filler * logs.BLOCK_BYTES)[: logs.BLOCK_BYTES - 3] + b"needle" + filler * 100_000)
-    [hit] = searching.hits(end(running), "needle")
+    [hit] = matching.first_hits(end(running), "needle")
     assert len(hit.line) < 200
 
 

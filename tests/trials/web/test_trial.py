@@ -18,7 +18,7 @@ def test_a_retried_trial_shows_both_attempts_with_their_own_logs(user_client, tm
     make_job(tmp_path)
     first, second = play(OUTAGE, PASS)
     latest, earlier = show(user_client, second), show(user_client, first, attempt=1)
-    assert "Attempt 1Attempt 2" in words(latest)
+    assert "Attempt 1 Attempt 2" in words(latest)
     assert f"/ws/attempts/{second.pk}/log/" in latest.text
     assert f"/ws/attempts/{first.pk}/log/" in earlier.text
     for expected in ("This is an earlier attempt", "The model service failed", "HTTP 502 after 0.1 s"):

@@ -9,7 +9,8 @@ from trials.agents.kinds import AgentKind
 from trials.agents.overview import ProviderRow
 from trials.models import Operation
 from trials.web.common.base_tables import FIGURE, MINOR, MINOR_FIGURE, NAME, BaseTable
-from trials.web.common.columns import ExportOnly, Shown, When, outcome_label
+from trials.web.common.columns import ExportOnly, Shown, When
+from trials.web.common.markup import outcome_label
 
 
 def _actions(template: str) -> tables.Column:

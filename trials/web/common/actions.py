@@ -1,4 +1,4 @@
-"""What buttons share: do one thing, say how it went, and go back."""
+"""The views behind buttons make one change, report how it went, and return to the page."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -13,7 +13,7 @@ from trials.core.errors import InputError
 
 
 def action(view: Callable[..., HttpResponse | None]) -> Callable[..., HttpResponse]:
-    """A POST whose InputError becomes a message. With no response of its own, it returns to the page it came from."""
+    """Accepts only POST and shows an InputError as a message. If the view returns nothing, the browser goes back."""
 
     @require_POST
     @wraps(view)

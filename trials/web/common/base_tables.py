@@ -1,7 +1,6 @@
-"""What every table shares: sorting and paging in the URL, and `?export=csv`.
+"""Every table keeps its order and page in the URL, and can be downloaded with `?export=csv`.
 
-    table = JobTable(Job.objects.all())
-    return csv_export(request, table) or render(request, "jobs.html", {"table": paged(request, table)})
+    return table_page(request, "jobs/jobs.html", {"table": JobTable(Job.objects.all())})
 
 The template says `{% render_table table %}`. Several tables on one page each need a `prefix`.
 """
@@ -13,13 +12,15 @@ from typing import Any, TypeVar
 import django_tables2 as tables
 from django.db.models import QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
+from django.http.response import HttpResponseBase
+from django.template.response import TemplateResponse
 from django.utils.html import strip_tags
 from django.utils.safestring import SafeString
 from django_tables2.rows import BoundRow
 
 from trials.web.common.downloads import csv_download
 
-# For a column's `attrs`: figures align right, and a minor column is left out on a phone.
+# These are values for a column's `attrs`. Figures align right, and a minor column is left out on a phone.
 FIGURE = {"cell": {"class": "num"}}
 MINOR = {"cell": {"class": "minor"}}
 MINOR_FIGURE = {"cell": {"class": "num minor"}}
@@ -27,7 +28,7 @@ NAME = {"cell": {"class": "name"}}
 
 
 class BaseTable(tables.Table):
-    """A column's CSV cell is its `value_NAME()`, else what it renders as text. Hidden columns are exported too."""
+    """A CSV cell holds the column's value, or else the text that it shows. Hidden columns are exported too."""
 
     csv_name = "table"
 
@@ -39,6 +40,18 @@ class BaseTable(tables.Table):
 Table = TypeVar("Table", bound=BaseTable)
 
 
+def table_page(
+    request: HttpRequest, template: str, context: dict[str, Any], per_page: int | None = 50, status: int = 200
+) -> HttpResponseBase:
+    """Renders a page with one page of each table in its context, or sends one of those tables as CSV."""
+    shown = [value for value in context.values() if isinstance(value, BaseTable)]
+    if status == 200 and (export := csv_export(request, *shown)):
+        return export
+    for table in shown:
+        paged(request, table, per_page)
+    return TemplateResponse(request, template, context, status=status)
+
+
 def paged(request: HttpRequest, table: Table, per_page: int | None = 50) -> Table:
     tables.RequestConfig(request, paginate=False).configure(table)
     if per_page:
@@ -48,7 +61,7 @@ def paged(request: HttpRequest, table: Table, per_page: int | None = 50) -> Tabl
 
 
 def csv_export(request: HttpRequest, *candidates: BaseTable) -> StreamingHttpResponse | None:
-    """All rows of the table that the request asks to export, sorted as on the page. None if it asks for none."""
+    """Sends all rows of the table that the request asks for, sorted as on the page. Otherwise returns None."""
     for table in candidates:
         if request.GET.get(table.export_field) == "csv":
             paged(request, table, per_page=None)

@@ -1,13 +1,12 @@
-"""Columns that show a figure in words and export it as it is."""
+"""Columns that show a value in a readable form, and export the plain value."""
 
 from collections.abc import Callable
 from typing import Any
 
 import django_tables2 as tables
-from django.utils.html import format_html
 
-from trials.core import figures
 from trials.web.common.base_tables import FIGURE
+from trials.web.common.markup import ago
 
 
 class Shown(tables.Column):
@@ -22,28 +21,21 @@ class Shown(tables.Column):
         return value
 
 
+class FromRecord(Shown):
+    """Its cell is drawn from the whole record, for example because it holds a link."""
+
+    def __init__(self, show: Callable[[Any], str], verbose_name: str | None = None, **options: Any) -> None:
+        super().__init__(show, verbose_name, **{"attrs": {}} | options)
+
+    def render(self, record: Any) -> str:
+        return self.show(record)
+
+
 class When(Shown):
     def __init__(self, verbose_name: str, **options: Any) -> None:
-        super().__init__(figures.ago, verbose_name, **{"initial_sort_descending": True} | options)
+        super().__init__(ago, verbose_name, **{"initial_sort_descending": True} | options)
 
 
 class ExportOnly(tables.Column):
     def __init__(self, accessor: str | None = None) -> None:
         super().__init__(accessor=accessor, visible=False, orderable=False)
-
-
-def outcome_label(outcome: str, words: str = "") -> str:
-    return format_html('<span class="outcome {}">{}</span>', outcome, words or outcome.capitalize())
-
-
-_STATE_LOOKS = {
-    "running": "running",
-    "waiting": "error",
-    "paused": "error",
-    "unfinished": "error",
-    "cancelled": "cancelled",
-}
-
-
-def state_label(state: str) -> str:
-    return format_html('<span class="badge {}">{}</span>', _STATE_LOOKS.get(state, ""), state.capitalize())

@@ -1,11 +1,7 @@
-"""Downloads that stream, and CSV whose cells cannot become formulas."""
+"""Responses that a browser saves as files, and that are sent while they are still being written."""
 
 import codecs
-import csv
-import io
-import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from datetime import datetime
 from itertools import chain
 
 from asgiref.sync import sync_to_async
@@ -13,35 +9,13 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-_CHUNK_CHARS = 64 << 10
-# A spreadsheet runs text that starts like this, unless it is just a negative number.
-_FORMULA = re.compile(r"(?!-[0-9,.]+\Z)[=+\-@|%\t\r\n]")
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="milliseconds")
-    if value is None or isinstance(value, int | float):
-        return value
-    return f"'{value}" if _FORMULA.match(str(value)) else value
-
-
-def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    for row in chain([header], rows):
-        writer.writerow(map(_cell, row))
-        if text.tell() >= _CHUNK_CHARS:
-            yield text.getvalue()
-            text.seek(0)
-            text.truncate()
-    yield text.getvalue()
+from trials.core.csv_writer import csv_chunks
 
 
 def csv_download(
     request: HttpRequest, filename: str, header: Sequence[str], rows: Iterable[Sequence[object]]
 ) -> StreamingHttpResponse:
-    # Without the mark, Excel reads UTF-8 as the local code page.
+    # Without a byte order mark, Excel reads UTF-8 as the local code page.
     chunks = chain([codecs.BOM_UTF8], (chunk.encode() for chunk in csv_chunks(header, rows)))
     return download(request, filename, chunks, "text/csv; charset=utf-8")
 

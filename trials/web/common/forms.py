@@ -1,10 +1,13 @@
-"""The base of all forms, and the small ones of jobs and trials."""
+"""Reads what people type into forms and addresses."""
 
-from typing import Any
+from typing import Any, cast
 
 from django import forms
+from django.http import HttpRequest
 
 from trials.core.errors import InputError
+
+MAX_SEARCH_CHARS = 200
 
 
 class PlainForm(forms.Form):
@@ -13,7 +16,7 @@ class PlainForm(forms.Form):
         self.label_suffix = ""
 
     def checked(self) -> dict[str, Any]:
-        """The cleaned data. Raises InputError, as the layers below do, so that a page has one kind of fault to show."""
+        """Returns the cleaned data, or raises InputError, so that a view handles all bad input in one way."""
         if not self.is_valid():
             raise InputError(
                 "\n".join(f"{field.label}: {' '.join(map(str, field.errors))}" for field in self if field.errors)
@@ -21,22 +24,14 @@ class PlainForm(forms.Form):
         return self.cleaned_data
 
 
-class LimitsForm(PlainForm):
-    concurrency = forms.IntegerField(label="Trials at once", required=False, min_value=1)
-    max_cost_usd = forms.FloatField(
-        label="Cost cap ($)", required=False, widget=forms.NumberInput({"placeholder": "no cap", "step": "any"})
-    )
-
-    def checked(self) -> dict[str, Any]:
-        cleaned = super().checked()
-        return cleaned | {"no_cost_cap": "max_cost_usd" in self.data and cleaned["max_cost_usd"] is None}
+def whole_number(text: str | None) -> int | None:
+    """Returns None unless the text is a number from 0 up that fits a database column."""
+    try:
+        return cast(int, forms.IntegerField(min_value=0, max_value=2**63 - 1).clean(text))
+    except forms.ValidationError:
+        return None
 
 
-class ResumeForm(LimitsForm):
-    # The page sends "false", and then "true" if its box is ticked. The last one counts.
-    cancelled = forms.NullBooleanField(required=False, widget=forms.HiddenInput)
-    as_locked = forms.BooleanField(required=False, widget=forms.HiddenInput)
-
-
-class VoidForm(PlainForm):
-    why = forms.CharField(label="Reason", max_length=2000, error_messages={"required": "Say why it should not count."})
+def search_text(request: HttpRequest, parameter: str) -> str:
+    # PostgreSQL refuses a query that holds a NUL character.
+    return request.GET.get(parameter, "").replace("\0", "").strip()[:MAX_SEARCH_CHARS]

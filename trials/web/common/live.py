@@ -1,4 +1,4 @@
-"""Pages that keep themselves current. `static/evalsite/live.js` is the other half."""
+"""Lets a page update itself. `static/evalsite/live.js` polls the view, and gets a 204 while nothing has changed."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ View = Callable[..., HttpResponseBase]
 
 
 def live(stamp_of: Callable[..., str]) -> Callable[[View], View]:
-    """`stamp_of` takes the view's URL arguments, is cheap, and returns another text whenever the page would differ."""
+    """`stamp_of` gets the view's URL arguments. It must be cheap, and its result must change when the page would."""
 
     def decorate(view: View) -> View:
         @wraps(view)
@@ -35,7 +35,7 @@ def live(stamp_of: Callable[..., str]) -> Callable[[View], View]:
 
 
 def every(seconds: int) -> str:
-    """For what changes without a revision: clocks, workers and what is waiting."""
+    """Returns a stamp that changes this often, for pages that show the time or data that has no revision number."""
     return str(int(time.time() / seconds))
 
 

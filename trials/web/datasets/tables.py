@@ -15,7 +15,8 @@ from trials.jobs.launch.dataset_checks import Finding, State
 from trials.models import Task
 from trials.storage.task_files import TaskFile
 from trials.web.common.base_tables import MINOR, MINOR_FIGURE, NAME, BaseTable
-from trials.web.common.columns import ExportOnly, Shown, When, outcome_label
+from trials.web.common.columns import ExportOnly, Shown, When
+from trials.web.common.markup import outcome_label
 
 _FILES_NAMED = 6
 STATE_LOOKS = {

@@ -1,22 +1,22 @@
-"""Where events go, and how their delivery went."""
+"""The page that lists the webhooks and hooks, and each event's delivery to them."""
 
 import django_tables2 as tables
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
-from django.template.response import TemplateResponse
 
 from trials.core.errors import InputError
 from trials.core.figures import counted
 from trials.events import activity, outbox, targets
 from trials.models import Delivery
 from trials.web.common.actions import action
-from trials.web.common.base_tables import MINOR_FIGURE, BaseTable, csv_export, paged
-from trials.web.common.columns import ExportOnly, When, outcome_label
+from trials.web.common.base_tables import MINOR_FIGURE, BaseTable, table_page
+from trials.web.common.columns import ExportOnly, When
 from trials.web.common.live import every, live
+from trials.web.common.markup import outcome_label
 
-_LOOKS = {"delivered": "passed", "waiting": "pending", "given up": "error"}
+_STATE_CLASSES = {"delivered": "passed", "waiting": "pending", "given up": "error"}
 
 
 class DeliveryTable(BaseTable):
@@ -37,23 +37,20 @@ class DeliveryTable(BaseTable):
         return next((str(target) for target in targets.configured() if target.key == value), "No longer set")
 
     def render_state(self, value: str) -> str:
-        return outcome_label(_LOOKS[value], value.capitalize())
+        return outcome_label(_STATE_CLASSES[value], value.capitalize())
 
 
 @live(lambda: every(2))
 def events(request: HttpRequest) -> HttpResponseBase:
-    table = DeliveryTable(Delivery.objects.order_by("-pk"))
-    if export := csv_export(request, table):
-        return export
     context = {
         "targets": [str(target) for target in targets.configured()],
         "kinds": [kind for kind in outbox.KINDS if outbox.wanted(kind)],
         "has_webhooks": bool(settings.WEBHOOK_URLS),
         "secret": "" if settings.WEBHOOK_SECRET else targets.generated_secret(),
         "has_failures": Delivery.objects.exclude(failure="").exists(),
-        "table": paged(request, table),
+        "table": DeliveryTable(Delivery.objects.order_by("-pk")),
     }
-    return TemplateResponse(request, "events/events.html", context)
+    return table_page(request, "events/events.html", context)
 
 
 @action

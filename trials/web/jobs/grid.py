@@ -1,4 +1,4 @@
-"""A job's tasks by its entries, with a cell for each trial: one page of it, written without templates for speed."""
+"""A job's grid has a row per task, a column per entry and a cell per trial. Templates are too slow to draw it."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from trials.models import Entry, Job, Task, Trial
 CELLS_PER_PAGE = 1_000
 MAX_ROWS_PER_PAGE = 100
 
-# Which tasks to show: those with a trial of this kind.
+# Each view shows the tasks that have a trial of its kind.
 VIEWS = {
     "": "All tasks",
     "running": "Running",
@@ -39,7 +39,7 @@ def grid(job: Job, trial_count: int, view: str = "", search: str = "", page_numb
     entries = [lane.entry for lane in job.lanes.select_related("entry")]
     task_ids = job.trials.values("task").distinct()
     cells_per_row = max(1, trial_count // max(1, task_ids.count()))
-    tasks = Task.objects.filter(pk__in=_having(job, view).values("task") if view else task_ids)
+    tasks = Task.objects.filter(pk__in=_trials_in_view(job, view).values("task") if view else task_ids)
     if search:
         tasks = tasks.filter(Q(name__icontains=search) | Q(category__iexact=search) | Q(difficulty__iexact=search))
     per_page = max(1, min(MAX_ROWS_PER_PAGE, CELLS_PER_PAGE // cells_per_row))
@@ -47,7 +47,7 @@ def grid(job: Job, trial_count: int, view: str = "", search: str = "", page_numb
     return Grid(entries, page, _rows(job, dict(page), entries))
 
 
-def _having(job: Job, view: str) -> QuerySet[Trial]:
+def _trials_in_view(job: Job, view: str) -> QuerySet[Trial]:
     if view == "suspect":
         return suspects(job.trials.all())
     if view == "mixed":
@@ -63,7 +63,7 @@ def _rows(job: Job, names: dict[int, str], entries: list[Entry]) -> SafeString:
     for pk, task_id, entry_id, repeat, outcome, reason, suspect in trials.values_list(
         "pk", "task", "entry", "repeat", "outcome", "reason", "suspect"
     ):
-        kind, words = _look(outcome, reason, bool(suspect))
+        kind, words = _classes_and_title(outcome, reason, bool(suspect))
         cell = f'<a class="cell {kind}" href="{trials_url}{pk}/" title="Repeat {repeat}: {words}"></a>'
         cells[task_id, entry_id].append(cell)
     rows = []
@@ -75,8 +75,8 @@ def _rows(job: Job, names: dict[int, str], entries: list[Entry]) -> SafeString:
 
 
 @cache
-def _look(outcome: str, reason: str, suspect: bool) -> tuple[str, str]:
-    """A cell's classes and its words, escaped."""
+def _classes_and_title(outcome: str, reason: str, suspect: bool) -> tuple[str, str]:
+    """Both are escaped for use in an attribute."""
     kind = f"{outcome} suspect" if suspect and outcome == Outcome.FAILED else outcome
     why = f". {RULES[Reason(reason)].title}" if reason else ""
     return escape(kind), escape(kind.replace(" ", ", ") + why)

@@ -12,38 +12,33 @@ from trials.jobs.status import waiting
 from trials.jobs.status.progress import progress_of
 from trials.models import Job
 from trials.web.common.actions import action
-from trials.web.common.base_tables import csv_export, paged
-from trials.web.common.forms import LimitsForm, ResumeForm
+from trials.web.common.base_tables import table_page
+from trials.web.common.forms import search_text
 from trials.web.common.live import every, jobs_stamp, live
 from trials.web.jobs import grid
+from trials.web.jobs.forms import LimitsForm, ResumeForm
 from trials.web.jobs.tables import JobTable
 from trials.web.trial import neighbours
 
 
-def _job(pk: int) -> Job:
+def job_or_404(pk: int) -> Job:
     return get_object_or_404(Job.objects.defer("lock"), pk=pk)
-
-
-def _search(request: HttpRequest) -> str:
-    return request.GET.get("q", "").replace("\0", "").strip()[:300]
 
 
 @live(jobs_stamp)
 def jobs(request: HttpRequest) -> HttpResponseBase:
-    table = JobTable(Job.objects.filter(name__icontains=_search(request)))
-    return csv_export(request, table) or TemplateResponse(
-        request, "trials/jobs.html", {"table": paged(request, table), "has_jobs": Job.objects.exists()}
-    )
+    table = JobTable(Job.objects.filter(name__icontains=search_text(request, "q")))
+    return table_page(request, "jobs/jobs.html", {"table": table, "has_jobs": Job.objects.exists()})
 
 
 def _job_stamp(pk: int) -> str:
-    job = _job(pk)
+    job = job_or_404(pk)
     return f"{job.revision}-{job.state}-{job.hidden}-{every(60 if job.finished_at else 2)}"
 
 
 @live(_job_stamp)
 def job(request: HttpRequest, pk: int) -> HttpResponse:
-    job = _job(pk)
+    job = job_or_404(pk)
     progress = progress_of([job])[pk]
     waits = waiting.waits(job)
     view = request.GET.get("show", "") if request.GET.get("show") in grid.VIEWS else ""
@@ -61,9 +56,9 @@ def job(request: HttpRequest, pk: int) -> HttpResponse:
         "query": f"job={pk}",
         "views": grid.VIEWS,
         "view": view,
-        "grid": grid.grid(job, progress.total, view, _search(request), request.GET.get("page")),
+        "grid": grid.grid(job, progress.total, view, search_text(request, "q"), request.GET.get("page")),
     }
-    return TemplateResponse(request, "trials/job.html", context)
+    return TemplateResponse(request, "jobs/job.html", context)
 
 
 def _controls(job: Job, waits: list[waiting.Wait]) -> dict[str, object]:
@@ -82,34 +77,34 @@ def _controls(job: Job, waits: list[waiting.Wait]) -> dict[str, object]:
 
 
 def first_failure(request: HttpRequest, pk: int) -> HttpResponse:
-    job = _job(pk)
-    found = neighbours.first(neighbours.failures(job.trials.all()))
+    job = job_or_404(pk)
+    found = neighbours.first_failure(job)
     return redirect("trial", found) if found else redirect(job)
 
 
 @action
 def pause(request: HttpRequest, pk: int) -> None:
-    lifecycle.pause(_job(pk), f"{request.user.get_username().capitalize()} paused it.")
+    lifecycle.pause(job_or_404(pk), f"{request.user.get_username().capitalize()} paused it.")
 
 
 @action
 def cancel(request: HttpRequest, pk: int) -> None:
-    lifecycle.cancel_job(_job(pk))
+    lifecycle.cancel_job(job_or_404(pk))
 
 
 @action
 def limits(request: HttpRequest, pk: int) -> None:
-    lifecycle.set_limits(_job(pk), **LimitsForm(request.POST).checked())
+    lifecycle.set_limits(job_or_404(pk), **LimitsForm(request.POST).checked())
 
 
 @action
 def resume(request: HttpRequest, pk: int) -> HttpResponse:
-    job, form = _job(pk), ResumeForm(request.POST)
+    job, form = job_or_404(pk), ResumeForm(request.POST)
     try:
         resumed = lifecycle.resume(job, **form.checked())
     except lifecycle.LockChanged as changed:
         context = {"job": job, "form": form, "differences": changed.differences}
-        return render(request, "trials/lock_changed.html", context)
+        return render(request, "jobs/lock_changed.html", context)
     if resumed.lines:
         messages.info(request, " ".join(resumed.lines))
     if form.cleaned_data["as_locked"]:

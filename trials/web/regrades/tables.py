@@ -10,7 +10,8 @@ from trials.core.outcomes import RULES, Reason
 from trials.models import RegradedAttempt
 from trials.regrading.planning import PlannedTask
 from trials.web.common.base_tables import FIGURE, MINOR, MINOR_FIGURE, NAME, BaseTable
-from trials.web.common.columns import Shown, When, outcome_label
+from trials.web.common.columns import FromRecord, Shown, When
+from trials.web.common.markup import outcome_label
 
 
 class PlanTable(BaseTable):
@@ -31,10 +32,14 @@ class PlanTable(BaseTable):
     def render_trials(self, record: PlannedTask) -> int:
         return len(record.attempts)
 
-    value_trials = render_trials
-
     def render_refusal(self, value: str) -> str:
         return format_html('<span class="badge error">No</span> {}', value) if value else "Yes"
+
+
+def _note(regraded: RegradedAttempt) -> str:
+    if reason := regraded.verdict["reason"]:
+        return RULES[Reason(reason)].title
+    return "Suspect" if regraded.outcome == "failed" and regraded.verdict["suspect"] else ""
 
 
 class VerdictTable(BaseTable):
@@ -46,26 +51,11 @@ class VerdictTable(BaseTable):
     task = tables.Column("Task", accessor="task__new__name", attrs=NAME)
     entry = tables.Column(accessor="attempt__trial__entry", order_by="attempt__trial__entry_id", attrs=MINOR)
     repeat = tables.Column(accessor="attempt__trial__repeat", attrs=MINOR_FIGURE)
-    former_outcome = tables.Column("Before")
-    outcome = tables.Column("After")
+    former_outcome = Shown(outcome_label, "Before", attrs={})
+    outcome = Shown(outcome_label, "After", attrs={})
     former_reward = Shown(figures.reward, "Reward before", attrs=MINOR_FIGURE)
     reward = Shown(figures.reward, "Reward after", attrs=MINOR_FIGURE)
-    reason = tables.Column("Note", accessor="verdict__reason", orderable=False, empty_values=(), attrs=MINOR)
-
-    def render_outcome(self, value: str) -> str:
-        return outcome_label(value)
-
-    def value_outcome(self, value: str) -> str:
-        return value
-
-    render_former_outcome, value_former_outcome = render_outcome, value_outcome
-
-    def render_reason(self, value: str, record: RegradedAttempt) -> str:
-        suspect = record.outcome == "failed" and record.verdict["suspect"]
-        return RULES[Reason(value)].title if value else "Suspect" if suspect else ""
-
-    def value_reason(self, value: str) -> str:
-        return value
+    reason = FromRecord(_note, "Note", accessor="verdict__reason", orderable=False, empty_values=(), attrs=MINOR)
 
 
 class SnapshotTable(BaseTable):

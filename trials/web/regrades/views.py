@@ -10,32 +10,25 @@ from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import filesizeformat
-from django.template.response import TemplateResponse
 
 from trials.core.errors import InputError
 from trials.core.figures import counted
 from trials.datasets import versions as datasets
-from trials.models import Attempt, Dataset, Job, Regrade, RegradedAttempt, Snapshot, VerifierResult
+from trials.models import Attempt, Dataset, Regrade, RegradedAttempt, Snapshot, VerifierResult
 from trials.regrading import lifecycle, planning, snapshots
 from trials.regrading.progress import RegradeProgress
 from trials.web.common.actions import action
-from trials.web.common.base_tables import csv_export, paged
+from trials.web.common.base_tables import table_page
 from trials.web.common.live import every, live
+from trials.web.jobs.views import job_or_404
 from trials.web.regrades.tables import PlanTable, SnapshotTable, VerdictTable
 
 _HISTORY_SHOWN = 10
 
 
-def _job(pk: int) -> Job:
-    return get_object_or_404(Job.objects.defer("lock"), pk=pk)
-
-
 def preview(request: HttpRequest, pk: int) -> HttpResponseBase:
-    job, obstacle = _job(pk), ""
+    job, obstacle = job_or_404(pk), ""
     plan = planning.plan(job, everything=bool(request.GET.get("all")))
-    table = PlanTable(plan.tasks)
-    if export := csv_export(request, table):
-        return export
     try:
         planning.check_can_start(job)
     except InputError as error:
@@ -45,18 +38,18 @@ def preview(request: HttpRequest, pk: int) -> HttpResponseBase:
         "job": job,
         "plan": plan,
         "obstacle": obstacle,
-        "table": paged(request, table),
+        "table": PlanTable(plan.tasks),
         "versions": [(version, datasets.can_sync(version.source)) for version in versions],
         "history": [RegradeProgress(regrade) for regrade in job.regrades.order_by("-pk")[:_HISTORY_SHOWN]],
         "disk": snapshots.kept(snapshots.of(job)),
         "days": settings.KEEP_SNAPSHOTS_DAYS,
     }
-    return render(request, "regrades/preview.html", context)
+    return table_page(request, "regrades/preview.html", context)
 
 
 @action
 def start(request: HttpRequest, pk: int) -> HttpResponse:
-    plan = planning.plan(_job(pk), everything=bool(request.POST.get("all")))
+    plan = planning.plan(job_or_404(pk), everything=bool(request.POST.get("all")))
     return redirect(lifecycle.start(plan, request.user.get_username(), bool(request.POST.get("files_only"))))
 
 
@@ -73,10 +66,8 @@ def regrade(request: HttpRequest, pk: int) -> HttpResponseBase:
         turns.select_related("task__new", "attempt__trial__entry").defer("log", "task__new__spec"),
         empty_text="No trial has been regraded." if shows_all else "No verdict has changed.",
     )
-    context = {"regrade": regrade, "job": regrade.job, "progress": progress, "shows_all": shows_all}
-    return csv_export(request, table) or TemplateResponse(
-        request, "regrades/regrade.html", context | {"table": paged(request, table)}
-    )
+    context = {"regrade": regrade, "job": regrade.job, "progress": progress, "shows_all": shows_all, "table": table}
+    return table_page(request, "regrades/regrade.html", context)
 
 
 @action
@@ -85,7 +76,7 @@ def cancel(request: HttpRequest, pk: int) -> None:
 
 
 def gradings(request: HttpRequest, pk: int) -> HttpResponse:
-    """Every verdict that an attempt has had, the newest first, each with its tests' results."""
+    """Shows every verdict that an attempt has had, newest first, with the results of the tests behind it."""
     attempt = get_object_or_404(Attempt.objects.select_related("trial"), pk=pk)
     results: defaultdict[int | None, list[VerifierResult]] = defaultdict(list)
     for result in attempt.verifier_results.all():
@@ -105,15 +96,13 @@ def gradings(request: HttpRequest, pk: int) -> HttpResponse:
 def disk_use(request: HttpRequest) -> HttpResponseBase:
     kept = Snapshot.objects.filter(gone_because="")
     by_job = kept.values("engine", job=F("attempt__trial__job"), job_name=F("attempt__trial__job__name"))
-    table = SnapshotTable(list(by_job.annotate(count=Count("pk"), bytes=Sum("size"), oldest=Min("created_at"))))
-    table.order_by = "-bytes"
-    context = {"disk": snapshots.kept(kept), "days": settings.KEEP_SNAPSHOTS_DAYS}
-    return csv_export(request, table) or render(
-        request, "regrades/snapshots.html", context | {"table": paged(request, table)}
-    )
+    rows = by_job.annotate(count=Count("pk"), bytes=Sum("size"), oldest=Min("created_at"))
+    table = SnapshotTable(list(rows), order_by="-bytes")
+    context = {"table": table, "disk": snapshots.kept(kept), "days": settings.KEEP_SNAPSHOTS_DAYS}
+    return table_page(request, "regrades/snapshots.html", context)
 
 
 @action
 def prune(request: HttpRequest, pk: int) -> None:
-    freed = snapshots.prune(_job(pk), request.user.get_username())
+    freed = snapshots.prune(job_or_404(pk), request.user.get_username())
     messages.success(request, f"Workers will remove {counted(freed.count, 'snapshot')}, {filesizeformat(freed.size)}.")

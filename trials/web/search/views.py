@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -10,9 +11,10 @@ from django.http.response import HttpResponseBase
 from trials.jobs.status.filters import TrialFilter
 from trials.models import Attempt
 from trials.web.common.base_tables import csv_of
-from trials.web.jobs.lists import filtered_page
-from trials.web.search import searching
-from trials.web.search.tables import Found, FoundTable
+from trials.web.common.forms import search_text, whole_number
+from trials.web.search import matching
+from trials.web.search.tables import FoundTable
+from trials.web.trial_lists.views import filtered_page
 
 # A page ends at either limit, and links to the rest.
 PAGE_SEC = 3.0
@@ -21,23 +23,27 @@ _ATTEMPTS_PER_QUERY = 200
 
 
 def search(request: HttpRequest) -> HttpResponseBase:
-    selection, text = TrialFilter(request.GET), searching.cleaned(request.GET.get("text", ""))
-    context: dict[str, object] = {"text": text}
+    selection, text = TrialFilter(request.GET), search_text(request, "text")
+    context: dict[str, Any] = {"text": text}
     if text and selection.is_valid():
         attempts = Attempt.objects.filter(trial__in=selection.qs)
         if request.GET.get("export") == "csv":
-            everything = (found for attempt in _after(attempts, 0) for found in Found.within(attempt, text))
-            return csv_of(request, FoundTable([]), everything)
-        after = request.GET.get("after", "")
-        context |= _page(attempts, text, int(after) if after.isdecimal() and len(after) < 19 else 0)
-    return filtered_page(request, "trials/search.html", selection, context)
+            rows = (row for attempt in _after(attempts, 0) if (row := _row(attempt, text)))
+            return csv_of(request, FoundTable([]), rows)
+        context |= _page(attempts, text, whole_number(request.GET.get("after")) or 0)
+    return filtered_page(request, "search/search.html", selection, context, per_page=None)
 
 
-def _page(attempts: QuerySet[Attempt], text: str, after: int) -> dict[str, object]:
-    rows: list[Found] = []
-    searched, deadline = 0, time.monotonic() + PAGE_SEC
+def _row(attempt: Attempt, text: str) -> dict[str, Any] | None:
+    hits = matching.first_hits(attempt, text)
+    return {"attempt": attempt, "text": text, "first": hits[0], "lines": len(hits)} if hits else None
+
+
+def _page(attempts: QuerySet[Attempt], text: str, after: int) -> dict[str, Any]:
+    rows, searched, deadline = [], 0, time.monotonic() + PAGE_SEC
     for attempt in _after(attempts, after):
-        rows += Found.within(attempt, text)
+        if row := _row(attempt, text):
+            rows.append(row)
         searched, after = searched + 1, attempt.pk
         if len(rows) >= PAGE_ROWS or time.monotonic() > deadline:
             break

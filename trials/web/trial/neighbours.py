@@ -5,39 +5,39 @@ from typing import Literal
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from trials.core.outcomes import Outcome
-from trials.models import Task, Trial
+from trials.models import Job, Task, Trial
 
-Side = Literal["lt", "gt"]
-
-
-def failures(trials: QuerySet[Trial]) -> QuerySet[Trial]:
-    """Those worth a look: failed, or not judged."""
-    return trials.filter(outcome__in=[Outcome.FAILED, Outcome.ERROR])
+Direction = Literal["lt", "gt"]
+_NOT_PASSED = Q(outcome__in=[Outcome.FAILED, Outcome.ERROR])
 
 
-def first(trials: QuerySet[Trial]) -> int | None:
-    return _first_of(trials, Task.objects.all(), "gt")
+def around(trial: Trial) -> dict[str, int | None]:
+    trials = trial.job.trials.all()
+    return {
+        "previous": _beside(trial, trials, "lt"),
+        "next": _beside(trial, trials, "gt"),
+        "previous_failure": _beside(trial, trials.filter(_NOT_PASSED), "lt"),
+        "next_failure": _beside(trial, trials.filter(_NOT_PASSED), "gt"),
+    }
 
 
-def beside(trial: Trial, among: QuerySet[Trial], side: Side) -> int | None:
-    """The trial before (`lt`) or after (`gt`) this one."""
-    in_its_row = Q(**{f"entry__{side}": trial.entry_id}) | Q(entry=trial.entry_id, **{f"repeat__{side}": trial.repeat})
-    if found := _first_in_row(among.filter(in_its_row), trial.task_id, side):
-        return found
-    beyond = Q(**{f"name__{side}": trial.task.name}) | Q(name=trial.task.name, **{f"pk__{side}": trial.task_id})
-    return _first_of(among, Task.objects.filter(beyond), side)
+def first_failure(job: Job) -> int | None:
+    return _first(job.trials.filter(_NOT_PASSED), Task.objects.all(), "gt")
 
 
-def _first_of(trials: QuerySet[Trial], tasks: QuerySet[Task], side: Side) -> int | None:
-    having = tasks.filter(Exists(trials.filter(task=OuterRef("pk"))))
-    task_id = having.order_by(*_order(side, "name", "pk")).values_list("pk", flat=True).first()
-    return _first_in_row(trials, task_id, side) if task_id else None
+def _beside(trial: Trial, among: QuerySet[Trial], way: Direction) -> int | None:
+    in_its_row = Q(**{f"entry__{way}": trial.entry_id}) | Q(entry=trial.entry_id, **{f"repeat__{way}": trial.repeat})
+    beyond = Q(**{f"name__{way}": trial.task.name}) | Q(name=trial.task.name, **{f"pk__{way}": trial.task_id})
+    found = _first_id(among.filter(in_its_row, task=trial.task_id), way, "entry_id", "repeat")
+    return found or _first(among, Task.objects.filter(beyond), way)
 
 
-def _first_in_row(trials: QuerySet[Trial], task_id: int, side: Side) -> int | None:
-    row = trials.filter(task=task_id).order_by(*_order(side, "entry_id", "repeat"))
-    return row.values_list("pk", flat=True).first()
+def _first(trials: QuerySet[Trial], tasks: QuerySet[Task], way: Direction) -> int | None:
+    """Finding the task first saves sorting all of the job's trials."""
+    task_id = _first_id(tasks.filter(Exists(trials.filter(task=OuterRef("pk")))), way, "name", "pk")
+    return task_id and _first_id(trials.filter(task=task_id), way, "entry_id", "repeat")
 
 
-def _order(side: Side, *columns: str) -> list[str]:
-    return [f"-{column}" if side == "lt" else column for column in columns]
+def _first_id(rows: QuerySet[Trial] | QuerySet[Task], way: Direction, *order: str) -> int | None:
+    ids = rows.order_by(*order).values_list("pk", flat=True)
+    return ids.last() if way == "lt" else ids.first()

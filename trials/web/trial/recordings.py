@@ -44,7 +44,7 @@ class Recording:
     @classmethod
     def read(cls, file: IO[bytes]) -> "Recording":
         content = file.read(MAX_BYTES + 1)
-        # Lines that are not events are passed over: a recorder that was killed leaves half of one.
+        # Lines that are not events are skipped, because a recorder that was killed leaves half a line.
         values = (value for line in content.splitlines() if (value := _parsed(line)) is not None)
         match next(values, None):
             case {"version": 2, "width": int(columns), "height": int(rows)}:
@@ -59,15 +59,15 @@ class Recording:
         return cls(*size, output, cut=len(content) > MAX_BYTES)
 
     def lines(self) -> Iterator[bytes]:
-        """JSON lines: a header, the frames, and `{"cut": true}` if the recording goes on past our limits."""
+        """Yields JSON lines with a header, the frames, and `{"cut": true}` if the recording exceeds a limit."""
         seconds = self.output[-1][0] if self.output else 0
         yield _line({"columns": self.columns, "rows": self.rows, "seconds": seconds})
         screen = _Screen(self.columns, self.rows)
         stream, shown, spent = pyte.Stream(screen), dict[int, Runs](), 0.0
-        for moment, text in self._moments():
+        for moment, text in self._output_by_frame():
             for start in range(0, len(text), _FEED_CHARS):
                 started = time.thread_time()
-                with suppress(TypeError, ValueError, LookupError):  # pyte refuses some sequences, and then goes on
+                with suppress(TypeError, ValueError, LookupError):  # pyte raises on some sequences, but can go on.
                     stream.feed(text[start : start + _FEED_CHARS])
                 changed = screen.changes(shown) if start + _FEED_CHARS >= len(text) else {}
                 if (spent := spent + time.thread_time() - started) > MAX_CPU_SEC:
@@ -79,7 +79,7 @@ class Recording:
         if self.cut:
             yield _line({"cut": True})
 
-    def _moments(self) -> Iterator[tuple[float, str]]:
+    def _output_by_frame(self) -> Iterator[tuple[float, str]]:
         ticks = [list(events) for _, events in groupby(self.output, lambda event: event[0] // _FRAME_SEC)]
         together = math.ceil(len(ticks) / MAX_FRAMES) or 1
         for start in range(0, len(ticks), together):
@@ -89,7 +89,7 @@ class Recording:
 
 class _Screen(pyte.Screen):
     def select_graphic_rendition(self, *attributes: int, private: bool = False) -> None:
-        if not private:  # vim sends such a sequence, and pyte would drop the output after it
+        if not private:  # Vim sends a private sequence, after which pyte would drop the output.
             super().select_graphic_rendition(*attributes)
 
     def changes(self, shown: dict[int, Runs]) -> dict[int, Runs]:

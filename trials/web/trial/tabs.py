@@ -1,4 +1,4 @@
-"""The tabs of a trial's page. Each is a function here and a template in `templates/trials/tabs/`."""
+"""The tabs of a trial's page. Each is a function here and a template in `templates/trial/tabs/`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from django.http import Http404, HttpRequest
 from trials.formats.atif_steps import as_text, shown_steps
 from trials.models import Attempt
 from trials.storage import artifacts
-from trials.web.search import searching
-from trials.web.search.tables import MAX_HITS, HitTable
+from trials.web.common.forms import search_text, whole_number
+from trials.web.search import matching
+from trials.web.search.tables import HitTable
 from trials.web.trial import recordings
-from trials.web.trial.attempt_tables import AttemptTable, ChangeTable, FileTable, ModelCallTable, RewardTable, TestTable
+from trials.web.trial.tables import AttemptTable, ChangeTable, FileTable, ModelCallTable, RewardTable, TestTable
 
 STEPS_PER_PAGE = 50
 PREVIEW_BYTES = 256 << 10
@@ -22,16 +23,11 @@ PREVIEW_BYTES = 256 << 10
 Context = dict[str, Any]
 
 
-def _nothing(request: HttpRequest, attempt: Attempt) -> Context:
-    return {}
-
-
 def _trajectory(request: HttpRequest, attempt: Attempt) -> Context:
     """`step=N` opens the page that holds that step. `page=latest` keeps to the newest steps as they come."""
     paginator = Paginator(range(attempt.steps.count()), STEPS_PER_PAGE)
-    wanted, step = request.GET.get("page"), request.GET.get("step", "")
-    if step.isdecimal() and len(step) < 10:
-        wanted = str((int(step) - 1) // STEPS_PER_PAGE + 1)
+    step = whole_number(request.GET.get("step"))
+    wanted = (step - 1) // STEPS_PER_PAGE + 1 if step else request.GET.get("page")
     page, latest = paginator.get_page(wanted), wanted == "latest"
     first = max(0, paginator.count - STEPS_PER_PAGE) if latest else (page.number - 1) * STEPS_PER_PAGE
     rows = list(attempt.steps.values_list("number", "data")[max(0, first - 1) : first + STEPS_PER_PAGE])
@@ -53,10 +49,10 @@ def _recording(request: HttpRequest, attempt: Attempt) -> Context:
 
 
 def _search(request: HttpRequest, attempt: Attempt) -> Context:
-    if not (text := searching.cleaned(request.GET.get("text", ""))):
+    if not (text := search_text(request, "text")):
         return {}
-    table = HitTable(attempt, text)
-    return {"text": text, "table": table, "cut": len(table.rows) == MAX_HITS}
+    table = HitTable(matching.first_hits(attempt, text))
+    return {"text": text, "table": table, "cut": len(table.rows) == matching.MAX_HITS}
 
 
 def _changes(request: HttpRequest, attempt: Attempt) -> Context:
@@ -75,12 +71,7 @@ def _tests(request: HttpRequest, attempt: Attempt) -> Context:
         for name, value in result.rewards.items()
     ]
     tests = [
-        {
-            "step": result.step,
-            "name": as_text(test["name"]),
-            "status": test["status"],
-            "message": as_text(test["message"]),
-        }
+        {"step": result.step, **{column: as_text(test[column]) for column in ("name", "status", "message")}}
         for result in results
         for test in result.tests
     ]
@@ -93,8 +84,12 @@ def _tests(request: HttpRequest, attempt: Attempt) -> Context:
     }
 
 
+def _test_count(attempt: Attempt) -> int:
+    return sum(map(len, attempt.verifier_results.filter(superseded=False).values_list("tests", flat=True)))
+
+
 def _files(request: HttpRequest, attempt: Attempt) -> Context:
-    context: Context = {"table": FileTable(attempt)}
+    context: Context = {"table": FileTable([{**file, "attempt": attempt} for file in attempt.files])}
     if path := request.GET.get("file"):
         try:
             with artifacts.opened(attempt, path) as file:
@@ -122,9 +117,9 @@ def _attempts(request: HttpRequest, attempt: Attempt) -> Context:
 @dataclass(frozen=True)
 class Tab:
     title: str
-    context: Callable[[HttpRequest, Attempt], Context] = _nothing
+    context: Callable[[HttpRequest, Attempt], Context] = lambda request, attempt: {}
     count: Callable[[Attempt], int] = lambda attempt: 0
-    optional: bool = False  # listed only when its count is above 0, or when it is open
+    optional: bool = False  # An optional tab is listed only if it is open or has something to show.
 
 
 TABS = {
@@ -133,13 +128,7 @@ TABS = {
     "recording": Tab("Recording", _recording, lambda attempt: len(recordings.paths(attempt)), optional=True),
     "calls": Tab("Model calls", _calls, lambda attempt: len(attempt.model_calls), optional=True),
     "changes": Tab("Changes", _changes, lambda attempt: attempt.changes.get("count", 0), optional=True),
-    "tests": Tab(
-        "Tests",
-        _tests,
-        lambda attempt: sum(
-            map(len, attempt.verifier_results.filter(superseded=False).values_list("tests", flat=True))
-        ),
-    ),
+    "tests": Tab("Tests", _tests, _test_count),
     "files": Tab("Files", _files, lambda attempt: len(attempt.files)),
     "config": Tab("Task and config", _config),
     "attempts": Tab("Attempts", _attempts, lambda attempt: attempt.trial.attempt_count),
@@ -148,7 +137,7 @@ TABS = {
 
 
 def same_tab(request: HttpRequest) -> str:
-    """The query string that opens another trial on the tab, and the search, of this one."""
+    """Returns the query string that opens another trial with the same tab and search as this one."""
     kept = {name: request.GET[name] for name in ("tab", "text") if name in request.GET}
     return f"?{urlencode(kept)}" if kept.get("tab") in TABS else ""
 
@@ -162,7 +151,7 @@ def open_tab(request: HttpRequest, attempt: Attempt) -> Context:
         name = "log" if has_log else "trajectory" if counts["trajectory"] else "tests"
     return {
         "tab": name,
-        "tab_template": f"trials/tabs/{name}.html",
+        "tab_template": f"trial/tabs/{name}.html",
         "tabs": [
             (key, tab.title, counts[key]) for key, tab in TABS.items() if counts[key] or key == name or not tab.optional
         ],

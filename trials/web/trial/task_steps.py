@@ -8,19 +8,24 @@ from trials.core import figures
 from trials.core.outcomes import PASS_MARK, Outcome, Phase
 from trials.core.records import PhaseTime, seconds_between
 from trials.models import Attempt, VerifierResult
-from trials.web.common.base_tables import FIGURE, MINOR_FIGURE, BaseTable
-from trials.web.common.columns import Shown, outcome_label
+from trials.web.common.base_tables import MINOR_FIGURE, BaseTable
+from trials.web.common.columns import Shown
+from trials.web.common.markup import outcome_label
 
 _STRATEGIES = {"mean": "the mean over the steps that ran", "final": "that of the last step that ran"}
 _NOT_RUN = "not run"
+
+
+def _outcome_label(outcome: str) -> str:
+    return outcome_label(Outcome.CANCELLED if outcome == _NOT_RUN else outcome, outcome.capitalize())
 
 
 class TaskStepTable(BaseTable):
     csv_name = "steps"
 
     step = tables.Column()
-    outcome = tables.Column()
-    reward = Shown(figures.reward, attrs=FIGURE)
+    outcome = Shown(_outcome_label, attrs={})
+    reward = Shown(figures.reward)
     agent_seconds = Shown(figures.duration, "Agent", attrs=MINOR_FIGURE)
     verifier_seconds = Shown(figures.duration, "Verifier", attrs=MINOR_FIGURE)
     note = tables.Column(default="")
@@ -28,15 +33,9 @@ class TaskStepTable(BaseTable):
     class Meta:
         orderable = False
 
-    def render_outcome(self, value: str) -> str:
-        return outcome_label(Outcome.CANCELLED if value == _NOT_RUN else value, value.capitalize())
-
-    def value_outcome(self, value: str) -> str:
-        return value
-
 
 def panel(attempt: Attempt, spec: dict[str, Any]) -> dict[str, Any]:
-    """Nothing for a task without steps. An imported trial's steps are known from its results alone."""
+    """A task without steps has no panel. The steps of an imported trial are known only from its results."""
     planned = {step["name"]: step["min_reward"] for step in spec.get("steps", ())}
     graded = {
         result.step: result
@@ -51,26 +50,30 @@ def panel(attempt: Attempt, spec: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _row(attempt: Attempt, name: str, result: VerifierResult | None, least: dict[str, float]) -> dict[str, Any]:
+def _row(attempt: Attempt, name: str, result: VerifierResult | None, min_rewards: dict[str, float]) -> dict[str, Any]:
     phases = {phase["phase"]: phase for phase in attempt.phases if phase["step"] == name}
     rewards = result.rewards if result else {}
     reward = rewards.get(result.reward_key) if result else None
     if rewards:
         outcome: str = Outcome.PASSED if (reward or 0) >= PASS_MARK else Outcome.FAILED
     elif attempt.outcome == Outcome.RUNNING:
-        # Grades are stored with the verdict, so until then a step that has ended is only that.
+        # Rewards are stored when the attempt ends, so until then we know only which steps have ended.
         is_current = attempt.phases and attempt.phases[-1]["step"] == name
         outcome = Outcome.RUNNING if is_current else "ended" if phases else Outcome.PENDING
     else:
         outcome = attempt.outcome if phases or result else _NOT_RUN
-    short = [key for key in least if rewards and (key not in rewards or rewards[key] < least[key])]
+    notes = (
+        f"“{key}” is below its min_reward of {least:g}, so the task ends here."
+        for key, least in min_rewards.items()
+        if rewards and (key not in rewards or rewards[key] < least)
+    )
     return {
         "step": name,
         "outcome": outcome,
         "reward": reward,
         "agent_seconds": _seconds(phases.get(Phase.AGENT)),
         "verifier_seconds": _seconds(phases.get(Phase.VERIFIER)),
-        "note": f"“{short[0]}” is below its min_reward of {least[short[0]]:g}, so the task ends here." if short else "",
+        "note": next(notes, ""),
     }
 
 

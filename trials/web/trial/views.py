@@ -1,26 +1,24 @@
-"""One trial: its verdict on top, and a tab for each kind of evidence."""
+"""A trial's page shows one attempt, with its verdict on top and its records in tabs."""
 
 from typing import Any
 
-from django.http import Http404, HttpRequest
+from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404
-from django.template.response import TemplateResponse
-from django.utils import timezone
 
 from trials.core.outcomes import JUDGED, UNFINISHED, Outcome
-from trials.core.records import add_known
 from trials.jobs import lifecycle
 from trials.jobs.status import waiting
 from trials.models import Attempt, Trial
 from trials.web.common.actions import action
-from trials.web.common.base_tables import BaseTable, csv_export, paged
-from trials.web.common.forms import VoidForm
+from trials.web.common.base_tables import table_page
+from trials.web.common.forms import whole_number
 from trials.web.common.live import every, live
-from trials.web.jobs.lists import report_rerun
-from trials.web.trial import neighbours, spans, tabs, task_steps
+from trials.web.trial import neighbours, tabs, task_steps
+from trials.web.trial.summary import summary
+from trials.web.trial_lists.views import VoidForm, report_rerun
 
-_SIBLINGS_SHOWN = 30
+_REPEATS_SHOWN = 30
 
 
 def _trial_stamp(pk: int) -> str:
@@ -31,73 +29,32 @@ def _trial_stamp(pk: int) -> str:
 @live(_trial_stamp)
 def trial(request: HttpRequest, pk: int) -> HttpResponseBase:
     trial = get_object_or_404(Trial.objects.select_related("job", "task", "entry").defer("job__lock"), pk=pk)
-    attempt = _chosen_attempt(trial, request.GET.get("attempt", ""))
+    counting, asked_for = _counting_attempt(trial), request.GET.get("attempt")
+    attempt = get_object_or_404(trial.attempts, number=whole_number(asked_for)) if asked_for else counting
     context: dict[str, Any] = {
         "trial": trial,
         "attempt": attempt,
+        "counting": counting,
+        "attempts": trial.attempts.only("trial", "number", "outcome"),
         "can_void": trial.outcome in JUDGED,
         "can_cancel": trial.outcome in UNFINISHED,
         "waits": waiting.waits(trial.job) if trial.outcome == Outcome.PENDING else [],
         "same_tab": tabs.same_tab(request),
-        "same_attempt": f"&attempt={attempt.number}" if attempt and request.GET.get("attempt") else "",
-        **_ways_on(trial),
-        "repeats": trial.job.trials.filter(task=trial.task, entry=trial.entry).order_by("repeat")[:_SIBLINGS_SHOWN],
+        "same_attempt": f"&attempt={attempt.number}" if attempt and asked_for else "",
+        "repeats": trial.job.trials.filter(task=trial.task, entry=trial.entry).order_by("repeat")[:_REPEATS_SHOWN],
+        **neighbours.around(trial),
     }
     if attempt:
-        context |= _summary(trial, attempt) | tabs.open_tab(request, attempt)
-        context |= task_steps.panel(attempt, trial.task.spec)
-        tables = [value for value in context.values() if isinstance(value, BaseTable)]
-        if export := csv_export(request, *tables):
-            return export
-        for table in tables:
-            paged(request, table, 100)
-    return TemplateResponse(request, "trials/trial.html", context)
-
-
-def _ways_on(trial: Trial) -> dict[str, int | None]:
-    everything = trial.job.trials.all()
-    failures = neighbours.failures(everything)
-    return {
-        "previous": neighbours.beside(trial, everything, "lt"),
-        "next": neighbours.beside(trial, everything, "gt"),
-        "previous_failure": neighbours.beside(trial, failures, "lt"),
-        "next_failure": neighbours.beside(trial, failures, "gt"),
-    }
+        context |= summary(attempt) | tabs.open_tab(request, attempt) | task_steps.panel(attempt, trial.task.spec)
+    return table_page(request, "trial/trial.html", context, 100)
 
 
 def _counting_attempt(trial: Trial) -> Attempt | None:
-    """The latest, unless the trial went back to an earlier error when it was cancelled."""
+    """The latest attempt counts, unless it was cancelled and the trial kept the error of an earlier one."""
     attempts = trial.attempts.order_by("number")
     if trial.outcome == Outcome.ERROR:
         return attempts.filter(outcome=Outcome.ERROR, interrupted=False).last() or attempts.last()
     return attempts.last()
-
-
-def _chosen_attempt(trial: Trial, number: str) -> Attempt | None:
-    if not number:
-        return _counting_attempt(trial)
-    if not number.isdecimal() or len(number) > 9:
-        raise Http404
-    return get_object_or_404(trial.attempts, number=number)
-
-
-def _summary(trial: Trial, attempt: Attempt) -> dict[str, Any]:
-    end = attempt.finished_at or (timezone.now() if attempt.outcome == Outcome.RUNNING else None)
-    grade = attempt.verifier_results.defer("output").last()
-    statuses = [test["status"] for test in grade.tests] if grade else []
-    return {
-        "running": attempt.outcome == Outcome.RUNNING,
-        "counting": _counting_attempt(trial),
-        "attempts": trial.attempts.only("trial", "number", "outcome"),
-        "seconds": (end - attempt.started_at).total_seconds() if end and attempt.started_at else None,
-        "grade": grade,
-        "tests_run": sum(status != "skipped" for status in statuses),
-        "tests_passed": statuses.count("passed"),
-        "phases": spans.phases(attempt, end),
-        "phase_title": spans.phase_title(attempt.phase).lower(),
-        "tokens": spans.tokens(attempt),
-        "total_tokens": add_known(attempt.input_tokens, attempt.output_tokens),
-    }
 
 
 @action

@@ -1,5 +1,3 @@
-"""The table of workers."""
-
 from typing import Any
 
 import django_tables2 as tables
@@ -8,7 +6,7 @@ from django.utils.html import format_html, format_html_join
 
 from trials.models import Worker
 from trials.web.common.base_tables import FIGURE, MINOR, MINOR_FIGURE, BaseTable
-from trials.web.common.columns import ExportOnly, Shown, When
+from trials.web.common.columns import ExportOnly, FromRecord, Shown, When
 
 
 class WorkerTable(BaseTable):
@@ -16,7 +14,7 @@ class WorkerTable(BaseTable):
 
     worker = tables.Column(empty_values=(), order_by=("host", "pid"), attrs={"td": {"class": "nowrap"}})
     state = tables.Column(empty_values=(), orderable=False)
-    running = tables.Column("Trials", attrs=FIGURE)
+    running = FromRecord(lambda worker: f"{worker.running} of {worker.slots}", "Trials", attrs=FIGURE)
     slots = ExportOnly()
     engine_version = tables.Column("Engine", attrs=MINOR)
     cpus = Shown("{:g}".format, "CPUs", attrs=MINOR_FIGURE)
@@ -39,12 +37,6 @@ class WorkerTable(BaseTable):
         if record.blocked_because:
             return format_html('<span class="badge error">Blocked</span> {}', record.blocked_because)
         return format_html('<span class="badge passed">{}</span>', "Draining" if record.draining else "Ready")
-
-    def render_running(self, record: Any) -> str:
-        return f"{record.running} of {record.slots}"
-
-    def value_running(self, value: int) -> int:
-        return value
 
     def render_variables(self, value: list[str]) -> str:
         return format_html_join(" ", "<code>{}</code>", ((name,) for name in value)) or "None"

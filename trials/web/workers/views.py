@@ -3,14 +3,13 @@ from django.db.models import Count, Exists, OuterRef, Subquery
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
-from django.template.response import TemplateResponse
 
 from trials.core.errors import InputError
 from trials.core.outcomes import Outcome
 from trials.events import activity
 from trials.models import Attempt, Worker
 from trials.web.common.actions import action
-from trials.web.common.base_tables import csv_export, paged
+from trials.web.common.base_tables import table_page
 from trials.web.common.live import every, live
 from trials.web.workers.tables import WorkerTable
 
@@ -24,9 +23,7 @@ def workers(request: HttpRequest) -> HttpResponseBase:
     )
     table = WorkerTable(rows.order_by("-is_live", "-pk"))
     with_images = [worker for worker in Worker.objects.live().order_by("pk") if worker.images]
-    return csv_export(request, table) or TemplateResponse(
-        request, "trials/workers.html", {"table": paged(request, table, 20), "with_images": with_images}
-    )
+    return table_page(request, "workers/workers.html", {"table": table, "with_images": with_images}, 20)
 
 
 @action

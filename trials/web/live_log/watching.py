@@ -1,4 +1,4 @@
-"""One poller for each watched log, shared by all its viewers in this process."""
+"""Polls each log that someone is watching. All viewers of a log in this process share one poller."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from trials.storage import logs
 POLL_SEC = 0.03
 RECENT_BYTES = 512 << 10
 _RETRY_SEC = 1.0
-_POLLS_PER_FULL_LOOK = 8
+_POLLS_PER_FULL_READ = 8
 
 Result = TypeVar("Result")
 
@@ -32,13 +32,13 @@ class Watch:
         self.size = 0
         self.finished = False
         self.viewers = 0
-        self._recent = b""  # the bytes that end at `size`
-        self._quick_looks_left = 0
+        self._recent = b""  # These are the last bytes of the log, up to `size`.
+        self._quick_reads_left = 0
         self._changed = asyncio.Condition()
         self.poller = asyncio.create_task(self._poll())
 
     async def wait_beyond(self, offset: int) -> bool:
-        """Wait for bytes after `offset`. False if there will never be any."""
+        """Waits for bytes after `offset`, and returns False if the log ends without any."""
         async with self._changed:
             await self._changed.wait_for(lambda: self.size > offset or self.finished)
         return self.size > offset
@@ -52,7 +52,7 @@ class Watch:
     async def _poll(self) -> None:
         while not self.finished:
             try:
-                running, start, data = await _query(self._look)
+                running, start, data = await _query(self._read_more)
             except Attempt.DoesNotExist:
                 running, start, data = False, self.size, b""
             except (Error, OSError) as error:
@@ -69,18 +69,18 @@ class Watch:
             if running:
                 await asyncio.sleep(POLL_SEC)
 
-    def _look(self) -> tuple[bool, int, bytes]:
-        """Most looks are one small query. A full one also sees the end of the attempt, and skips ahead in a flood."""
-        if self._quick_looks_left:
+    def _read_more(self) -> tuple[bool, int, bytes]:
+        """Most polls make one small query. A full read also notices the attempt's end, and skips a flood of output."""
+        if self._quick_reads_left:
             data = logs.rows_from(self.attempt_id, self.size, RECENT_BYTES)
-            self._quick_looks_left = self._quick_looks_left - 1 if len(data) < RECENT_BYTES else 0
+            self._quick_reads_left = self._quick_reads_left - 1 if len(data) < RECENT_BYTES else 0
             return True, self.size, data
-        # In this order: only a read made after the attempt ended can show that nothing more will come.
+        # The outcome is read first, because only a read made after the attempt ended proves that the log is complete.
         running = Attempt.objects.values_list("outcome", flat=True).get(pk=self.attempt_id) == Outcome.RUNNING
         size = logs.size(self.attempt_id)
         start = max(self.size, size - RECENT_BYTES)
         data = logs.read(self.attempt_id, start, RECENT_BYTES) if size > start else b""
-        self._quick_looks_left = _POLLS_PER_FULL_LOOK - 1 if running and len(data) < RECENT_BYTES else 0
+        self._quick_reads_left = _POLLS_PER_FULL_READ - 1 if running and len(data) < RECENT_BYTES else 0
         return running, start, data
 
 
@@ -105,7 +105,7 @@ async def _query(function: Callable[[], Result]) -> Result:
         try:
             return function()
         except Error:
-            connections.close_all()  # so that the next query connects afresh
+            connections.close_all()  # The next query then opens a new connection.
             raise
 
     return await asyncio.get_running_loop().run_in_executor(_reader, run)

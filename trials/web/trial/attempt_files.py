@@ -1,10 +1,9 @@
-"""An attempt's log, files and trajectory, as downloads. No browser is ever invited to render them."""
+"""Sends an attempt's log, files and trajectory. They are untrusted, so a browser saves them and never renders them."""
 
 import json
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from django import forms
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBadRequest, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 
@@ -12,14 +11,10 @@ from trials.core.errors import InputError
 from trials.models import Attempt, Step
 from trials.storage import artifacts, logs, trajectories
 from trials.web.common.downloads import download
+from trials.web.common.forms import whole_number
 from trials.web.trial import recordings
 
 _CHUNK_BYTES = 1 << 20
-
-
-class _PartForm(forms.Form):
-    start = forms.IntegerField(min_value=0, max_value=1 << 60)
-    length = forms.IntegerField(min_value=1, max_value=_CHUNK_BYTES)
 
 
 def _name(attempt: Attempt, suffix: str) -> str:
@@ -33,15 +28,13 @@ def log(request: HttpRequest, pk: int) -> StreamingHttpResponse:
 
 def log_part(request: HttpRequest, pk: int) -> HttpResponse:
     get_object_or_404(Attempt.objects.only("pk"), pk=pk)
-    form = _PartForm(request.GET)
-    if not form.is_valid():
-        return HttpResponseBadRequest(form.errors.as_text(), content_type="text/plain")
-    start, length, part = form.cleaned_data["start"], form.cleaned_data["length"], bytearray()
+    start, length = (whole_number(request.GET.get(name)) for name in ("start", "length"))
+    if start is None or not length or length > _CHUNK_BYTES:
+        return HttpResponseBadRequest(f"Give a start, and a length up to {_CHUNK_BYTES}.", content_type="text/plain")
+    part = b""
     while len(part) < length and (data := logs.read(pk, start + len(part), length - len(part))):
         part += data
-    return HttpResponse(
-        bytes(part), content_type="application/octet-stream", headers={"Content-Disposition": "attachment"}
-    )
+    return HttpResponse(part, content_type="application/octet-stream", headers={"Content-Disposition": "attachment"})
 
 
 def file(request: HttpRequest, pk: int) -> StreamingHttpResponse:

@@ -1,13 +1,13 @@
-"""The trials behind a number, and those that need a re-run."""
+"""The list of trials that every number links to, and the list of those that need a re-run."""
 
 from typing import Any
 
+from django import forms
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
-from django.template.response import TemplateResponse
 
 from trials.core.errors import InputError
 from trials.core.figures import counted
@@ -17,65 +17,62 @@ from trials.jobs.status import causes
 from trials.jobs.status.filters import RepeatedField, TrialFilter, id_field
 from trials.models import Trial
 from trials.web.common.actions import action
-from trials.web.common.base_tables import csv_export, paged
-from trials.web.common.forms import VoidForm
+from trials.web.common.base_tables import table_page
+from trials.web.common.forms import PlainForm
 from trials.web.common.live import jobs_stamp, live
-from trials.web.jobs.tables import ErrorTable, SuspectTable, TrialTable
+from trials.web.trial_lists.tables import ErrorTable, SuspectTable, TrialTable
+
+
+class VoidForm(PlainForm):
+    why = forms.CharField(label="Reason", max_length=2000, error_messages={"required": "Say why it should not count."})
 
 
 @live(jobs_stamp)
 def trials(request: HttpRequest) -> HttpResponseBase:
     selection = TrialFilter(request.GET)
-    table = TrialTable(selection.qs)
-    if selection.is_valid() and (export := csv_export(request, table)):
-        return export
     any_outcome = selection.query("outcome", "suspect")
-    unsplit = TrialFilter(any_outcome).qs
-    counts = dict(unsplit.order_by().values_list("outcome").annotate(Count("pk")))
+    of_any_outcome = TrialFilter(any_outcome).qs
+    counts = dict(of_any_outcome.order_by().values_list("outcome").annotate(Count("pk")))
     context = {
-        "table": paged(request, table),
+        "table": TrialTable(selection.qs),
         "any_outcome": any_outcome.urlencode(),
         "total": sum(counts.values()),
         "counts": [(outcome.value, counts[outcome]) for outcome in Outcome if outcome in counts],
-        "suspects": causes.suspects(unsplit).count(),
+        "suspects": causes.suspects(of_any_outcome).count(),
         "outcomes": request.GET.getlist("outcome"),
     }
-    return filtered_page(request, "trials/trials.html", selection, context)
+    return filtered_page(request, "trial_lists/trials.html", selection, context)
 
 
 @live(jobs_stamp)
 def reruns(request: HttpRequest) -> HttpResponseBase:
     selection = TrialFilter(request.GET)
-    errors = ErrorTable(selection.qs.filter(outcome=Outcome.ERROR))
-    suspects = SuspectTable(causes.suspects(selection.qs))
-    if selection.is_valid() and (export := csv_export(request, errors, suspects)):
-        return export
     found = causes.causes(selection.qs)
     context = {
         "causes": found,
         "runnable": sum(cause.runnable for cause in found),
         "any_reason": selection.query("reason").urlencode(),
         "any_reason_or_entry": selection.query("reason", "entry").urlencode(),
-        "errors": paged(request, errors, 25),
-        "suspects": paged(request, suspects, 25),
+        "errors": ErrorTable(selection.qs.filter(outcome=Outcome.ERROR)),
+        "suspects": SuspectTable(causes.suspects(selection.qs)),
     }
-    return filtered_page(request, "trials/reruns.html", selection, context)
+    return filtered_page(request, "trial_lists/reruns.html", selection, context, 25)
 
 
 def filtered_page(
-    request: HttpRequest, template: str, selection: TrialFilter, context: dict[str, Any]
-) -> TemplateResponse:
+    request: HttpRequest, template: str, selection: TrialFilter, context: dict[str, Any], per_page: int | None = 50
+) -> HttpResponseBase:
     context |= {
         "selection": selection,
         "query": selection.query().urlencode(),
         "kept": list(selection.query("q").lists()),
     }
-    return TemplateResponse(request, template, context, status=200 if selection.is_valid() else 400)
+    return table_page(request, template, context, per_page, status=200 if selection.is_valid() else 400)
 
 
 @action
 def rerun(request: HttpRequest) -> None:
-    """The errors that the URL's filters select."""
+    """Re-runs the errors that the filters in the URL select."""
     selection = TrialFilter(request.GET)
     if not selection.is_valid():
         raise InputError(f"Nothing was re-run, because these filters are not valid: {', '.join(selection.errors)}.")

@@ -14,9 +14,10 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 from django.http import QueryDict
 from django.urls import re_path
 
-from trials.web.trial.log_watch import Watch, watching
+from trials.web.common.forms import whole_number
+from trials.web.live_log.watching import Watch, watching
 
-# Daphne buffers whatever a viewer does not read, so the viewer's own word is the only backpressure.
+# Daphne buffers without limit what a viewer does not read, so we send only this much beyond what it has confirmed.
 WINDOW_BYTES = 512 << 10
 MESSAGE_BYTES = 128 << 10
 FAR_BEHIND_BYTES = 2 << 20
@@ -26,25 +27,22 @@ _TRY_AGAIN = 4000
 logger = logging.getLogger(__name__)
 
 
-def _offset(text: str | None) -> int | None:
-    return int(text) if text and text.isdecimal() and len(text) < 19 else None
-
-
 class LogConsumer(AsyncWebsocketConsumer):
     sender: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        offset = _offset(QueryDict(self.scope["query_string"]).get("offset", "0"))
+        offset = whole_number(QueryDict(self.scope["query_string"]).get("offset", "0"))
         if offset is None:
             await self.close()
             return
-        self.offset = self.reached = offset  # how far we have sent, and how far the viewer says it has read
+        # `offset` is how far we have sent, and `reached` is how far the viewer has confirmed.
+        self.offset = self.reached = offset
         self.confirmed = asyncio.Event()
         await self.accept()
         self.sender = asyncio.create_task(self._stream(int(self.scope["url_route"]["kwargs"]["pk"])))
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
-        if (reached := _offset(text_data)) is not None:
+        if (reached := whole_number(text_data)) is not None:
             self.reached = max(self.reached, min(reached, self.offset))
             self.confirmed.set()
 

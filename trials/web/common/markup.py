@@ -1,0 +1,54 @@
+"""Small pieces of HTML that both templates and tables show."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+
+from trials.core.figures import UNKNOWN
+from trials.jobs.status.progress import Progress
+
+# Every part of a bar gets at least this share, so that one error among 10,000 trials still shows.
+_SMALLEST_SHARE = 0.006
+_STATES_THAT_NEED_ATTENTION = ("waiting", "paused", "unfinished")
+
+
+def outcome_label(outcome: str, words: str = "") -> str:
+    return format_html('<span class="outcome {}">{}</span>', outcome, words or outcome.capitalize())
+
+
+def state_label(state: str) -> str:
+    css_class = "error" if state in _STATES_THAT_NEED_ATTENTION else state
+    return format_html('<span class="badge {}">{}</span>', css_class, state.capitalize())
+
+
+def ago(moment: datetime | None) -> str:
+    if moment is None:
+        return UNKNOWN
+    minutes = int((timezone.now() - moment).total_seconds() / 60)
+    if not 0 <= minutes < 48 * 60:
+        words = f"{moment.day} {moment:%b %Y}"
+    elif minutes >= 60:
+        words = f"{minutes // 60} h ago"
+    else:
+        words = f"{minutes} min ago" if minutes else "just now"
+    return format_html('<time datetime="{}">{}</time>', moment.isoformat(timespec="seconds"), words)
+
+
+def bar(parts: Sequence[tuple[str, float]], label: str) -> str:
+    """Each part is a CSS class and a size. The bar is SVG because the content security policy forbids inline styles."""
+    total = sum(size for _, size in parts) or 1
+    shares = [max(size / total, _SMALLEST_SHARE) for _, size in parts]
+    scale, left, rectangles = 100 / (sum(shares) or 1), 0.0, []
+    for (css_class, _), share in zip(parts, shares, strict=True):
+        rectangles.append((css_class, f"{left:.2f}", f"{share * scale:.2f}"))
+        left += share * scale
+    drawn = format_html_join("", '<rect class="{}" x="{}%" width="{}%" height="100%"/>', rectangles)
+    return format_html('<svg class="bar" role="img" aria-label="{}">{}</svg>', label, drawn)
+
+
+def progress_bar(progress: Progress) -> str:
+    missing = [("missing", progress.job.missing_trials)] if progress.job.missing_trials else []
+    parts = [*progress.parts, *missing]
+    return bar(parts, ", ".join(f"{count:,} {outcome}" for outcome, count in parts))
