@@ -8,7 +8,11 @@ const INTERVAL_MS = 1000;
 const TIMEOUT_MS = 20_000;
 const LEAVING_MS = 120_000;
 
+const editedFields = new WeakSet();
+
 export function keepCurrent(main) {
+  main.addEventListener("input", ({ target }) => editedFields.add(target));
+
   // Polling stops while a form is being sent. The form may delete what this page shows, and the reload that follows a
   // 404 would then interrupt the form's redirect.
   let quietUntil = 0;
@@ -50,16 +54,15 @@ async function refresh(main, leaving) {
   main.dispatchEvent(new Event("live:updated", { bubbles: true }));
 }
 
-// An element with `data-keep` needs an id, and is filled by a script of its own. The server's version of it is ignored.
+// Returning false leaves the element that is shown as it is. A script of its own fills one that has `data-keep`.
 function beforeNodeMorphed(shown, fresh) {
-  return !shown.hasAttribute?.("data-keep") && !shown.isEqualNode(fresh);
+  if (shown.hasAttribute?.("data-keep") && JSON.stringify(shown.dataset) === JSON.stringify(fresh.dataset))
+    return false;
+  if (editedFields.has(shown) && shown.name === fresh.name) return false;
+  return !shown.isEqualNode(fresh);
 }
 
-// Folds stay as the reader left them, and so does whatever the reader has typed, ticked or chosen.
-function beforeAttributeUpdated(name, element) {
-  if (name === "value" && element.matches("textarea, input:not([type=checkbox], [type=radio])")) {
-    return element.value === element.defaultValue;
-  }
-  if (name === "checked") return element.checked === element.defaultChecked;
-  return name !== "open" && name !== "selected";
+// Folds and menus stay as the reader left them.
+function beforeAttributeUpdated(name) {
+  return name !== "open";
 }

@@ -112,3 +112,17 @@ def test_cancelling_a_failing_trial_does_not_raise_the_score(user_client, tmp_pa
     assert (float(row["score"]), float(row["score_max"])) == (0.5, 1)
     page = words(user_client.get(job.get_absolute_url()))
     assert ("50.0%" in page, "1 trial was cancelled after the agent had started" in page) == (True, True)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_open_form_follows_the_server_except_in_the_field_that_was_edited(visitor, tmp_path):
+    job = make_job(tmp_path, max_cost_usd=5)
+    visitor.visit(job.get_absolute_url())
+    visitor.locator("#limits summary").click()
+    visitor.get_by_label("Trials at once").fill("3")
+    visitor.get_by_label("Trials at once").blur()
+    for cap in (None, 9.5):
+        Job.objects.update(concurrency=7, max_cost_usd=cap)
+        expect(visitor.get_by_label("Cost cap")).to_have_value(str(cap or ""))
+    expect(visitor.get_by_label("Trials at once")).to_be_visible()
+    expect(visitor.get_by_label("Trials at once")).to_have_value("3")
