@@ -47,7 +47,7 @@ def test_pause_resume_and_cancel(user_client, tmp_path):
     assert "2 at once" in press(user_client, "job-resume", job, concurrency=2)
     play(PASS, worker=worker)
     assert "1 passed 2 cancelled" in press(user_client, "job-cancel", job)
-    assert "1 passed2 pending" in press(user_client, "job-resume", job)
+    assert "1 passed 2 pending" in press(user_client, "job-resume", job)
 
 
 def test_the_cost_cap_pauses_a_job_until_it_is_raised(user_client, tmp_path):

@@ -51,7 +51,7 @@ def test_a_jobs_search_goes_on_where_it_stopped_and_exports_everything(user_clie
     first = user_client.get("/search/", query)
     assert "Search the other" in words(first)
     second = user_client.get("/search/", query | {"after": first.context["after"]})
-    shown = [row.record.attempt.trial for page in (first, second) for row in page.context["table"].rows]
+    shown = [row.record["attempt"].trial for page in (first, second) for row in page.context["table"].rows]
     assert sorted((trial.job, trial.task.name) for trial in shown) == [(jobs[1], "a"), (jobs[1], "c")]
     exported = rows(user_client.get("/search/", query | {"export": "csv"}))
     assert sorted((row["task"], row["lines"], row["first_line"]) for row in exported) == [
