@@ -61,9 +61,8 @@ def from_sheet(dataset: Dataset, data: bytes, name: str) -> Labelled:
     tasks = _by_name(dataset)
     matched = matching(sheet.rows, tasks)
     if not matched:
-        raise InputError(
-            f"{name} has no task of {dataset}. It has {first_few(list(sheet.rows))}; the dataset has {first_few(list(tasks))}."
-        )
+        given, known = first_few(list(sheet.rows)), first_few(list(tasks))
+        raise InputError(f"{name} has no task of {dataset}. It has {given}; the dataset has {known}.")
     labelled = _apply(dataset, [(rows, sheet.rows[task]) for task, rows in matched.items()], name)
     return Labelled(labelled, len(tasks), [task for task in sheet.rows if task not in matched], sheet.ignored_columns)
 

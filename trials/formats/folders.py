@@ -13,6 +13,7 @@ from trials.formats.tasks.spec import BrokenTask
 
 MAX_TASK_BYTES = 10 << 30
 MAX_TASK_FILES = 200_000
+MAX_TEXT_BYTES = 4 << 20
 
 # Authors run and edit scripts in these folders. An environment is kept whole, as a cache in it may be the puzzle.
 _SCRIPT_FOLDERS = re.compile(r"\.|(steps/[^/]+/)?(tests|solution)(/.*)?", re.DOTALL)
@@ -128,7 +129,7 @@ def _existing_file(root: Path, relative: str) -> Path:
     return path
 
 
-def read_text(root: Path, relative: str, max_bytes: int = 4 << 20) -> str:
+def read_text(root: Path, relative: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
     path = _existing_file(root, relative)
     if path.stat().st_size > max_bytes:
         raise BrokenTask(relative, f"is larger than {max_bytes >> 20} MB")
