@@ -1,18 +1,25 @@
-"""The `evalsite` program. Its commands are Django management commands; help needs no Django, so it is instant."""
+"""The `evalsite` program. Its commands are Django management commands, which `evalsite --help` does not load."""
 
 import atexit
 import gc
 import os
 import sys
 import traceback
+from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from contextlib import suppress
+from importlib.metadata import version
 from typing import NoReturn
 
-from trials.core.errors import Exit
+import django
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import execute_from_command_line, get_commands
+from django.db import OperationalError
+
+from evalsite.conf import full_disk
+from trials.core.errors import Exit, InputError
 
 HELP = """\
-usage: evalsite COMMAND [options]
-
+commands:
   serve      start the dashboard and a worker
   login      print a new link that logs you in
   dataset    add, sync, compare, check, label or trust a dataset
@@ -41,10 +48,12 @@ Exit codes: 0 done, 1 gate failed, 2 bad usage or input, 3 cannot judge, or cann
 """
 
 
-def collect_garbage_rarely() -> None:
-    """Imports make many objects and no garbage. Searching them takes a fifth of a start, and most of an exit."""
+def set_up_django() -> None:
+    # Imports make many objects and no garbage. Searching them for garbage would take a third of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    os.environ["DJANGO_SETTINGS_MODULE"] = "evalsite.settings"
+    django.setup()
 
 
 def main() -> None:
@@ -59,7 +68,7 @@ def main() -> None:
     except SystemExit as ending:
         if isinstance(ending.code, str):
             _stop(Exit.CANNOT_JUDGE, ending.code)
-        # Libraries answer some errors with exit code 1, as Rich does a closed pipe.
+        # Some libraries exit with 1 on an error, as Rich does when its pipe is closed.
         if ending.code == Exit.GATE_FAILED and ending.__context__:
             _fail(ending.__context__)
         raise
@@ -68,54 +77,31 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    if arguments in ([], ["-h"], ["--help"], ["help"]):
-        print(HELP, end="")
-        return
-    if arguments == ["--version"]:
-        from importlib.metadata import version
+    parser = ArgumentParser("evalsite", "evalsite COMMAND [options]", HELP, formatter_class=RawDescriptionHelpFormatter)
+    parser.add_argument("command", help=SUPPRESS)
+    parser.add_argument("--version", action="version", version=f"evalsite {version('evalsite')}")
+    command = parser.parse_args(["--help"] if arguments in ([], ["help"]) else arguments[:1]).command
 
-        print(f"evalsite {version('evalsite')}")
-        return
-
-    collect_garbage_rarely()
-    import django
-    from django.core.management import execute_from_command_line, get_commands
-
-    os.environ["DJANGO_SETTINGS_MODULE"] = "evalsite.settings"
-    django.setup()
-    if arguments[0] not in {*get_commands(), "help"}:
-        _stop(Exit.BAD_INPUT, f"there is no command {arguments[0]!r}\n\n{HELP.rstrip()}")
+    set_up_django()
+    if command not in {*get_commands(), "help"}:
+        parser.error(f"there is no command {command!r}. `evalsite --help` lists them.")
     execute_from_command_line(["evalsite", *arguments])
 
 
 def _fail(error: BaseException) -> NoReturn:
-    try:
-        code, sentence = _explain(error)
-    except Exception:  # as when the installation lacks a package that explaining needs
-        code, sentence = Exit.CANNOT_JUDGE, f"{type(error).__name__}: {error}"
-    _stop(code, sentence)
-
-
-def _explain(error: BaseException) -> tuple[Exit, str]:
-    from django.core.exceptions import ImproperlyConfigured
-    from django.db import OperationalError
-
-    from evalsite.conf.failures import full_disk
-    from trials.core.errors import InputError
-
-    if sentence := full_disk(error):
-        return Exit.CANNOT_JUDGE, sentence
+    if sentence := full_disk.explain(error):
+        _stop(Exit.CANNOT_JUDGE, sentence)
     if isinstance(error, InputError | ImproperlyConfigured):
-        return Exit.BAD_INPUT, str(error)
+        _stop(Exit.BAD_INPUT, str(error))
     if isinstance(error, OperationalError):
-        return Exit.CANNOT_JUDGE, f"The database failed: {error}"
+        _stop(Exit.CANNOT_JUDGE, f"The database failed: {error}")
     if isinstance(error, OSError):
-        return Exit.CANNOT_JUDGE, f"It cannot go on: {error}"
-    traceback.print_exception(error)
-    return Exit.CANNOT_JUDGE, "It broke, for the cause above. That says nothing about any score."
+        _stop(Exit.CANNOT_JUDGE, f"The command cannot go on: {error}")
+    trace = "".join(traceback.format_exception(error))
+    _stop(Exit.CANNOT_JUDGE, f"The command crashed, which says nothing about any score.\n{trace}")
 
 
 def _stop(code: Exit, sentence: str) -> NoReturn:
-    with suppress(OSError):  # the output may go to the disk that is full
+    with suppress(OSError):  # The output may go to the disk that is full.
         print(f"evalsite: {sentence}", file=sys.stderr, flush=True)
-    os._exit(code)  # a normal exit would wait for a worker's threads
+    os._exit(code)  # A normal exit would wait for a worker's threads.

@@ -1,4 +1,4 @@
-"""Django's settings. What an operator may choose is in `evalsite.conf.configuration`."""
+"""Django's settings. What an operator may choose is in `evalsite.conf.schema`."""
 
 import hashlib
 from datetime import timedelta
@@ -7,8 +7,9 @@ from ipaddress import ip_network
 from pathlib import Path
 
 import django_stubs_ext
+from django.http.request import split_domain_port
 
-from evalsite.conf import content_policy, public_address, services
+from evalsite.conf import content_policy, services
 from evalsite.conf.home import generated_secret, open_home
 
 django_stubs_ext.monkeypatch()
@@ -63,7 +64,8 @@ SECRET_KEY = _given.secret_key or generated_secret(HOME / "secret-key")
 PUBLIC_URL = _given.url
 _USUAL_PROXIES = [ip_network("127.0.0.1"), ip_network("::1")] if PUBLIC_URL else []
 PROXIES = _USUAL_PROXIES if _given.proxies is None else _given.proxies
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *public_address.host_names(PUBLIC_URL), *_given.allowed_hosts]
+_PUBLIC_HOST = [split_domain_port(PUBLIC_URL.partition("://")[2])[0]] if PUBLIC_URL else []
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *_PUBLIC_HOST, *_given.allowed_hosts]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
 
@@ -105,6 +107,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django_htmx",
+    "django_tables2",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -112,7 +115,6 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "evalsite.server.monitoring.request_log_middleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
-    "evalsite.api.urls.calls_middleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -135,8 +137,6 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "evalsite.accounts.guard.permitted",
             ],
-            # Not an installed app: every command would import it, and through it the PostgreSQL driver.
-            "libraries": {"django_tables2": "django_tables2.templatetags.django_tables2"},
         },
     }
 ]
@@ -144,12 +144,12 @@ ROOT_URLCONF = "evalsite.urls"
 ASGI_APPLICATION = "evalsite.asgi.application"
 
 STATIC_URL = "/static/"
-# Found, not imported: that is slow.
+# These packages are only located, because importing them would slow every command down.
 _PLOTLY, _NINJA = (Path(getattr(find_spec(name), "origin", "")).parent for name in ("plotly", "ninja"))
 STATICFILES_DIRS = [ASSETS / "static", ("plotly", _PLOTLY / "package_data"), _NINJA / "static"]
 CONTENT_SECURITY_POLICY = {"DIRECTIVES": content_policy.directives(_PLOTLY / "package_data" / "plotly.min.js")}
 WHITENOISE_USE_FINDERS = True
-WHITENOISE_MAX_AGE = 0  # browsers keep a file but ask whether it changed, so an upgrade shows at once
+WHITENOISE_MAX_AGE = 0  # Browsers keep a file but ask whether it changed, so an upgrade shows at once.
 
 DJANGO_TABLES2_TEMPLATE = "table.html"
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 5_000
@@ -161,7 +161,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "filters": {"full_disk": {"()": "evalsite.conf.failures.FullDiskFilter"}},
+    "filters": {"full_disk": {"()": "evalsite.conf.full_disk.FullDiskFilter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["full_disk"]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {

@@ -4,6 +4,7 @@ from django.urls import include, path
 from evalsite.accounts import login
 from evalsite.server import doctor, error_pages, monitoring
 
+handler404 = error_pages.not_found
 handler500 = error_pages.server_error
 urlpatterns = [
     path("login/", login.login, name="login"),

@@ -16,16 +16,15 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from evalsite.accounts import lockout, login_links
 from evalsite.accounts.forms import LoginForm
-from evalsite.accounts.users import normal_name, owner
-
-__all__ = ["locked_out", "login", "owner", "token_link_middleware"]
+from evalsite.accounts.rules import API_PREFIX
+from evalsite.accounts.users import normal_name
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
 
 def token_link_middleware(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
-        if request.method != "GET" or "token" not in request.GET or request.path.startswith("/api/v"):
+        if request.method != "GET" or "token" not in request.GET or request.path.startswith(API_PREFIX):
             return get_response(request)
         query = request.GET.copy()
         del query["token"]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from evalsite.conf.roles import Role
 
+API_PREFIX = "/api/v1/"
 _READING = ("GET", "HEAD", "OPTIONS")
 
 

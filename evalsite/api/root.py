@@ -13,7 +13,7 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer
 
 from evalsite.api import about, datasets, entries, imports, jobs, prices, results, trials
-from evalsite.conf.failures import full_disk
+from evalsite.conf import full_disk
 from trials.core.errors import InputError, NotAllowed
 from trials.jobs.launch.job_specs import explain
 from trials.jobs.lifecycle import LockChanged
@@ -55,7 +55,7 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _check_storable(value: Any, depth: int = 0) -> None:
-    if isinstance(value, str) and b"\0" in value.encode():  # encoding fails for half of a surrogate pair
+    if isinstance(value, str) and b"\0" in value.encode():  # Encoding also refuses half of a surrogate pair.
         raise ValueError("it holds a null character")
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("it holds a number that is not finite")
@@ -85,14 +85,14 @@ def _refusal(status: int, detail: object) -> HttpResponse:
 
 @api.exception_handler(InputError)
 def _bad_input(request: HttpRequest, error: InputError) -> HttpResponse:
-    if sentence := full_disk(error):
+    if sentence := full_disk.explain(error):
         return _refusal(507, sentence)
     return _refusal(403 if isinstance(error, NotAllowed) else 409 if isinstance(error, LockChanged) else 400, error)
 
 
 @api.exception_handler(ValidationError)
 def _wrong_shape(request: HttpRequest, error: ValidationError) -> HttpResponse:
-    # A place starts with where it was sent, and for a body goes on with the name of our own parameter.
+    # Each location starts with the part of the request, and in a body with our parameter's name. Callers know neither.
     places = [problem | {"loc": problem["loc"][2 if problem["loc"][0] == "body" else 1 :]} for problem in error.errors]
     return _refusal(422, explain(places))
 
@@ -110,6 +110,6 @@ def _not_found(request: HttpRequest, error: Http404) -> HttpResponse:
 
 
 @api.exception_handler(MultiPartParserError)
-@api.exception_handler(SuspiciousOperation)  # such as a body past Django's limit
+@api.exception_handler(SuspiciousOperation)  # A body past Django's limit is one.
 def _unreadable(request: HttpRequest, error: Exception) -> HttpResponse:
     return _refusal(400, f"The request cannot be read: {error}")

@@ -1,35 +1,14 @@
-"""The API's reference. Its calls are loaded when first asked for: building them would hold up the first page."""
+"""The API's calls, and the page and the schema that describe them."""
 
-from collections.abc import Callable
-
-from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import render
+from django.http import JsonResponse
 from django.urls import path
 from django.views.decorators.http import require_safe
+from django.views.generic import TemplateView
 
-PREFIX = "/api/v1/"
-URLS_WITH_CALLS = "evalsite.api.urls_with_calls"
+from evalsite.api.root import api
 
-
-def calls_middleware(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    def middleware(request: HttpRequest) -> HttpResponse:
-        if request.path_info.startswith(PREFIX):
-            vars(request)["urlconf"] = URLS_WITH_CALLS  # Django reads it, but its stubs do not declare it
-        return get_response(request)
-
-    return middleware
-
-
-@require_safe
-def reference(request: HttpRequest) -> HttpResponse:
-    return render(request, "api_reference.html")
-
-
-@require_safe
-def schema(request: HttpRequest) -> HttpResponse:
-    from evalsite.api.root import api
-
-    return JsonResponse(api.get_openapi_schema(path_prefix=PREFIX))
-
-
-urlpatterns = [path("docs/", reference, name="api-docs"), path("openapi.json", schema, name="api-schema")]
+urlpatterns = [
+    path("v1/", api.urls),
+    path("docs/", TemplateView.as_view(template_name="api_reference.html"), name="api-docs"),
+    path("openapi.json", require_safe(lambda request: JsonResponse(api.get_openapi_schema())), name="api-schema"),
+]

@@ -22,14 +22,16 @@ def database(url: str, home: Path) -> dict[str, Any]:
         raise ImproperlyConfigured("DATABASE_URL must start with postgres:// or sqlite://.")
     try:
         given: dict[str, Any] = environ.Env.db_url_config(url)
-    except ValueError:  # its message would quote a part of the password
+    except ValueError:  # Its message would quote a part of the password.
         raise ImproperlyConfigured(
             "DATABASE_URL must be postgres://USER:PASSWORD@HOST[:PORT]/NAME. Write a / in the password as %2F, "
             "a # as %23 and a ? as %3F."
         ) from None
     if scheme == "sqlite":
+        if given["NAME"] == ":memory:":  # Each process would have a database of its own, and lose it at its end.
+            raise ImproperlyConfigured("DATABASE_URL must name a file, as in sqlite:////data/evalsite.sqlite3.")
         return _sqlite(given["NAME"])
-    # A server that has gone silent, or a worker that froze holding the queue's lock, must not hold the rest for ever.
+    # A server that has gone silent, or a worker that froze inside a transaction, must not block the others for ever.
     options = {
         "connect_timeout": 10,
         "keepalives_idle": 10,
@@ -51,7 +53,7 @@ def _sqlite(file: str) -> dict[str, Any]:
 
 
 def storage(address: str, home: Path) -> dict[str, Any]:
-    if "://" not in address:
+    if "://" not in address and not address.lower().startswith("s3:"):
         folder = home / Path(address or "storage").expanduser()
         return {
             "BACKEND": "django.core.files.storage.FileSystemStorage",

@@ -2,13 +2,12 @@
 
 from django.urls import URLResolver, get_resolver
 
-from evalsite.api.urls import URLS_WITH_CALLS
 from trials.web.live_log.consumer import websocket_urlpatterns
 
 
 def pages(patterns=None, namespace=""):
     """(name, the names of its arguments), with None for a route that has no name."""
-    for pattern in get_resolver(URLS_WITH_CALLS).url_patterns if patterns is None else patterns:
+    for pattern in get_resolver().url_patterns if patterns is None else patterns:
         if isinstance(pattern, URLResolver):
             yield from pages(pattern.url_patterns, namespace + (f"{pattern.namespace}:" if pattern.namespace else ""))
         else:

@@ -9,7 +9,6 @@ from django.db.models import F
 from django.test import Client
 
 from evalsite.accounts import login_links, users
-from evalsite.conf import public_address
 from evalsite.models import LoginLink
 from evalsite.server.proxy import forwarded
 from tests.evalsite.accounts.people import PASSWORD, logged_in, user_in
@@ -150,11 +149,3 @@ def test_only_a_listed_proxy_is_believed(settings, peer, header, client, scheme)
     scope = {"type": "http", "scheme": "http", "client": [peer, 5000], "headers": headers}
     scope |= forwarded(scope)
     assert (scope["client"][0], scope["scheme"]) == (client, scheme)
-
-
-def test_the_public_address_is_read_as_an_origin():
-    assert public_address.origin(" HTTPS://Evals.Example:443/") == "https://evals.example"
-    assert public_address.host_names("https://[::1]:8443") == ["[::1]"]
-    for wrong in ("evals.example", "https://evals.example/evalsite"):
-        with pytest.raises(ValueError, match="not a scheme"):
-            public_address.origin(wrong)

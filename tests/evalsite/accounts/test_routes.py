@@ -17,7 +17,6 @@ from evalsite import asgi, urls
 from evalsite.accounts import users
 from evalsite.accounts.rules import RULES, rule_for
 from evalsite.accounts.websocket_guard import WebsocketGuard
-from evalsite.api.urls import URLS_WITH_CALLS
 from evalsite.conf.roles import Role
 from tests.evalsite.accounts import routes
 from tests.evalsite.accounts.people import logged_in, user_in, with_token
@@ -32,9 +31,7 @@ urlpatterns = [*urls.urlpatterns, path("forgotten/", lambda request: HttpRespons
 
 def address(route, **known):
     words = {"kind": "trials", "key": "unknown"}
-    return reverse(
-        route, URLS_WITH_CALLS, kwargs={name: known.get(name) or words.get(name, NO_ROW) for name in PAGES[route]}
-    )
+    return reverse(route, kwargs={name: known.get(name) or words.get(name, NO_ROW) for name in PAGES[route]})
 
 
 def is_refused(response):

@@ -9,8 +9,8 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 
 from evalsite.conf import services
-from evalsite.conf.configuration import FIELDS
 from evalsite.conf.home import OTHER_VARIABLES, open_home
+from evalsite.conf.schema import FIELDS
 from tests.harness import PROJECT
 
 KEY = "sk-made-up-0123456789abcdef"
@@ -71,6 +71,8 @@ def test_every_variable_that_the_product_or_its_docs_name_is_known():
         ("EVALSITE_ALLOWED_ENV", "ONE TWO"),
         ("EVALSITE_ALLOWED_ENV", f"MY_KEY={KEY}"),
         ("EVALSITE_URL", f"https://me:{KEY}@evals.example"),
+        ("EVALSITE_URL", "other.example"),
+        ("EVALSITE_URL", "https://evals.example/evalsite"),
         ("EVALSITE_PROXIES", KEY),
         ("EVALSITE_ALLOWED_HOSTS", "https://other.example"),
         ("EVALSITE_WEBHOOK_URLS", f"hooks.example/{KEY}"),
@@ -94,6 +96,7 @@ def test_a_bad_value_is_refused_by_name_and_never_shown(read, tmp_path, name, va
     [
         (services.database, f"postgres://me:{KEY}/x@db/evals"),
         (services.storage, f"s3://me:{KEY}/x@bucket"),
+        (services.storage, f"s3:/me:{KEY}@bucket"),
         (services.storage, f"s3://me:[{KEY}]@[bucket"),
     ],
 )
@@ -125,6 +128,17 @@ def test_the_file_is_read_as_people_type_it(read, start, newline):
     assert given.proxies == [ip_network("10.0.0.0/8"), ip_network("::1")]
 
 
+def test_the_public_address_is_read_as_an_origin(read):
+    assert read(EVALSITE_URL=" HTTPS://Evals.Example:443/").url == "https://evals.example"
+    assert read(EVALSITE_URL="https://[::1]:8443").url == "https://[::1]:8443"
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite://:memory:"])
+def test_a_database_that_would_vanish_with_its_process_is_refused(tmp_path, url):
+    with pytest.raises(ImproperlyConfigured, match="must name a file"):
+        services.database(url, tmp_path)
+
+
 def test_no_proxies_differs_from_the_default(read):
     assert (read().proxies, read(EVALSITE_PROXIES="").proxies) == (None, [])
 
@@ -145,6 +159,7 @@ def test_a_mistyped_name_is_refused(read, capsys):
     for name in ("EVALSITE_KEEP_LOG_DAYS", "EVALSITE_KEEP_LOGS", "evalsite_keep_logs_days"):
         assert refusal(read, **{name: "9"}) == f"{name} is not a setting. Did you mean EVALSITE_KEEP_LOGS_DAYS?"
     assert "Did you mean EVALSITE_KEEP_LOGS_DAYS?" in refusal(read, "EVALSTE_KEEP_LOGS_DAYS=9")
+    assert "Did you mean DATABASE_URL?" in refusal(read, "database_url=postgres://db/evals")
     assert "EVALSITE_PORT in " in refusal(read, "EVALSITE_PORT=9")
     read(EVALSITE_PORT="tcp://10.0.0.1:80", EVALSITE_SERVER="https://evals.example")
     assert capsys.readouterr().err == "evalsite: EVALSITE_PORT is not a setting, and has no effect.\n"

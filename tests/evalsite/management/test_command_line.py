@@ -13,10 +13,11 @@ from tests.harness import PROJECT
 COMMANDS = {path.stem for path in Path(evalsite.management.commands.__file__).parent.glob("[!_]*.py")}
 
 
-def test_help_lists_every_command_without_loading_django():
+def test_help_lists_every_command_without_loading_any():
     assert {line.split()[0] for line in HELP.splitlines() if line.startswith("  ")} == COMMANDS
-    code = "import sys; from evalsite.cli import main; main(); sys.exit('django' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code, "--help"], cwd=PROJECT, capture_output=True).returncode == 0
+    command = [sys.executable, "-X", "importtime", "manage.py", "--help"]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, check=True)
+    assert (HELP in done.stdout, "trials.models" in done.stderr) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from evalsite.accounts.login import owner
+from evalsite.accounts.users import owner
 from leaderboards.analysis import tallies
 from trials.importing import importer
 from trials.importing.staging import Choices

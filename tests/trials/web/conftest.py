@@ -1,6 +1,6 @@
 import pytest
 
-from evalsite.accounts.login import owner
+from evalsite.accounts.users import owner
 from tests.browser import browser, page, visitor  # noqa: F401
 from tests.factories import make_job, make_worker
 from trials.jobs import lifecycle

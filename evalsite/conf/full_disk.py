@@ -4,20 +4,21 @@ import errno
 import logging
 import shutil
 import sqlite3
-from collections.abc import Iterator
 
 from django.conf import settings
+
+from trials.core.errors import causes
 
 _POSTGRESQL_DISK_FULL = "53100"
 _NO_ROOM_BYTES = 1 << 20
 
 
-def full_disk(error: BaseException | None) -> str:
+def explain(error: BaseException | None) -> str:
     """The sentence for an error that a full disk caused, or an empty string."""
-    for cause in _causes(error):
+    for cause in causes(error):
         if getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL:
             return "The database server's disk is full. Free some space there, then try again."
-        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # the higher bits give details
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF  # The higher bits only add detail.
         no_space = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
         # When SQLite cannot grow one of its side files, it reports a general fault.
         general = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
@@ -29,15 +30,9 @@ def full_disk(error: BaseException | None) -> str:
 
 
 def require_room() -> None:
-    """For a command that waits for workers. They wait for room without end, and cannot even record that they do."""
+    """Stop a command that waits for workers. On a full disk they wait for ever, and cannot record that they do."""
     if _data_folder_is_full():
         raise OSError(errno.ENOSPC, "No space left in the data folder")
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def _data_folder_is_full() -> bool:
@@ -48,7 +43,7 @@ class FullDiskFilter(logging.Filter):
     """Logs the sentence in place of a traceback."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.exc_info and (sentence := full_disk(record.exc_info[1])):
+        if record.exc_info and (sentence := explain(record.exc_info[1])):
             record.msg, record.args = f"{record.getMessage()}: {sentence}", ()
             record.exc_info = record.exc_text = None
         return True
