@@ -8,7 +8,7 @@ from django.test import AsyncClient
 from evalsite.accounts import guard, tokens, users
 from evalsite.accounts.websocket_guard import LOGIN_ENDED
 from tests.evalsite.accounts.people import logged_in, token_for, user_in
-from tests.trials.web.test_log_socket import PATIENCE, Viewer
+from tests.trials.web.live_log.test_consumer import PATIENCE, Viewer
 from trials.models import LogChunk
 
 pytestmark = pytest.mark.django_db(transaction=True)

@@ -1,7 +1,7 @@
 from django.urls import reverse
 
 from tests.factories import PASS
-from tests.trials.web.evidence import words
+from tests.pages import words
 from trials.core.records import Grade, Verdict
 
 

@@ -14,6 +14,6 @@ def user_client(db, client):
 
 @pytest.fixture
 def running(db, tmp_path):
-    """A running attempt, with no worker behind it: the test writes its evidence."""
+    """A running attempt, with no worker behind it: the test writes its log and trajectory."""
     make_job(tmp_path)
     return lifecycle.claim(make_worker())

@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 
 import django_tables2 as tables
 from django.db.models import QuerySet
-from django.http import HttpRequest, StreamingHttpResponse
-from django.http.response import HttpResponseBase
+from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 from django.template.response import TemplateResponse
 from django.utils.html import strip_tags
 from django.utils.safestring import SafeString

@@ -6,8 +6,7 @@ from functools import wraps
 from typing import Any
 
 from django.db.models import Count, Max, Q, Sum
-from django.http import HttpRequest, HttpResponse
-from django.http.response import HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.response import TemplateResponse
 
 from trials.models import Job

@@ -3,8 +3,7 @@
 import django_tables2 as tables
 from django.conf import settings
 from django.contrib import messages
-from django.http import HttpRequest
-from django.http.response import HttpResponseBase
+from django.http import HttpRequest, HttpResponseBase
 
 from trials.core.errors import InputError
 from trials.core.figures import counted

@@ -54,8 +54,8 @@ def _row(attempt: Attempt, name: str, result: VerifierResult | None, min_rewards
     phases = {phase["phase"]: phase for phase in attempt.phases if phase["step"] == name}
     rewards = result.rewards if result else {}
     reward = rewards.get(result.reward_key) if result else None
-    if rewards:
-        outcome: str = Outcome.PASSED if (reward or 0) >= PASS_MARK else Outcome.FAILED
+    if reward is not None:
+        outcome: str = Outcome.PASSED if reward >= PASS_MARK else Outcome.FAILED
     elif attempt.outcome == Outcome.RUNNING:
         # Rewards are stored when the attempt ends, so until then we know only which steps have ended.
         is_current = attempt.phases and attempt.phases[-1]["step"] == name

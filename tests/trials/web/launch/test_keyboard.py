@@ -1,11 +1,10 @@
 from django.urls import reverse
 from playwright.sync_api import expect
 
-from tests.browser import browser, page, visitor  # noqa: F401
 from trials.models import Entry, Job
 
 
-def test_enter_takes_the_suggestion_and_never_launches(visitor):  # noqa: F811
+def test_enter_takes_the_suggestion_and_never_launches(visitor):
     Entry.of("shell", "openai/gpt-4o")
     visitor.visit(reverse("launch"))
     model = visitor.get_by_label("Model", exact=True)

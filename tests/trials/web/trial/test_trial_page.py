@@ -2,7 +2,8 @@ import pytest
 from django.urls import reverse
 
 from tests.factories import FAIL, OUTAGE, PASS, make_job, play
-from tests.trials.web.evidence import MARKUP, add_steps, cast, end, ran, rows, words, write
+from tests.pages import rows, words
+from tests.trials.web.attempts import MARKUP, add_steps, cast, end, ran, write
 from trials.core.outcomes import Phase, Reason
 from trials.core.records import Grade, Verdict
 from trials.models import Trial
@@ -33,6 +34,13 @@ def test_it_says_which_reward_counted(user_client, running):
     page = words(show(user_client, running, tab="tests"))
     assert "(1 passes)0.99999 “style” counted, of 3 keys" in page
     assert "style0.99999This one counted" in page
+
+
+def test_a_task_step_whose_rewards_give_no_verdict_is_not_shown_as_failed(user_client, running):
+    grades = (Grade({"reward": 0}, "reward", step="a"), Grade({"points": 3, "out_of": 9}, "", step="b"))
+    end(running, Verdict(Reason.REWARD_INVALID, Phase.VERIFIER, grades=grades))
+    listed = rows(show(user_client, running, **{"steps-export": "csv"}))
+    assert [(row["step"], row["outcome"]) for row in listed] == [("a", "failed"), ("b", "error")]
 
 
 def test_steps_show_their_own_time_tokens_and_cost_and_fold_long_output(user_client, running):
@@ -80,7 +88,7 @@ def hostile(running):
     )
 
 
-def test_no_page_renders_evidence_as_markup(user_client, hostile):
+def test_no_page_renders_what_an_agent_wrote_as_markup(user_client, hostile):
     pages = [show(user_client, hostile, tab=tab, file="agent/page.html", text="<img") for tab in TABS]
     pages += [user_client.get("/search/", {"text": "<script"}), user_client.get("/reruns/")]
     for response in pages:
@@ -89,7 +97,7 @@ def test_no_page_renders_evidence_as_markup(user_client, hostile):
         assert "<script>alert" not in response.text
 
 
-def test_evidence_is_only_ever_a_download(user_client, hostile):
+def test_logs_and_files_are_only_ever_downloads(user_client, hostile):
     for path in ("log/", "log/part/?start=0&length=999", "file/?path=agent/page.html", "trajectory/", "trajectory/1/"):
         response = user_client.get(f"/attempts/{hostile.pk}/{path}")
         assert MARKUP.encode() in response.getvalue()

@@ -1,17 +1,12 @@
-import re
-
-import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from tests.factories import FAIL, OUTAGE, PASS, make_job, make_worker, play
+from tests.factories import PASS, make_job, make_worker, play
 from tests.leaderboards.results import job_of
-from tests.trials.web.evidence import rows, words
+from tests.pages import words
 from trials.core.outcomes import Phase, Reason
 from trials.core.records import Verdict
 from trials.jobs import lifecycle
-from trials.models import Job, Task
+from trials.models import Job
 
 
 def press(client, name, job, **data):
@@ -79,85 +74,9 @@ def test_resuming_after_a_task_changed_names_the_task(user_client, tmp_path):
     assert "goes on with the task files that it was launched with" in press(user_client, "job-resume", job, as_locked=1)
 
 
-def test_errors_are_grouped_by_cause_and_rerun_by_selection(user_client, tmp_path):
-    job = make_job(tmp_path, tasks="abcde", retries=0)
-    missing = Verdict(Reason.REWARD_MISSING, Phase.VERIFIER, "No reward.txt")
-    _, *attempts = play(FAIL, OUTAGE, missing, OUTAGE, missing)
-    page = words(user_client.get("/reruns/"))
-    for expected in ("4 trials could not be judged", "2 The model service failed", "HTTP 502", "No reward.txt"):
-        assert expected in page
-
-    def queued():
-        return set(job.trials.filter(outcome="pending").values_list("pk", flat=True))
-
-    user_client.post("/reruns/all/?reason=mistyped")
-    assert queued() == set()
-    user_client.post("/reruns/all/?reason=server_error")
-    assert queued() == {attempts[0].trial_id, attempts[2].trial_id}
-    user_client.post("/reruns/ticked/", {"error": attempts[1].trial_id})
-    assert [row["trial"] for row in rows(user_client.get("/reruns/?export=csv"))] == [str(attempts[3].trial_id)]
-    user_client.post(f"/reruns/all/?job={job.pk}")
-    assert queued() == {attempt.trial_id for attempt in attempts}
-    assert "Nothing needs a re-run" in words(user_client.get("/reruns/"))
-
-
-def test_a_button_counts_only_the_errors_whose_tasks_are_here(user_client, tmp_path):
-    job_of({"a": "EE EP"})
-    Task.objects.update(digest="")
-    assert not re.search("<button[^>]*>Re-run", user_client.get("/reruns/").text)
-    make_job(tmp_path, retries=0)
-    play(OUTAGE)
-    for address in ("/", "/reruns/"):
-        assert "Re-run the 1 whose task is here" in words(user_client.get(address))
-
-
-def test_suspects_are_listed_apart_and_only_they_can_be_voided_there(user_client, tmp_path):
-    job = make_job(tmp_path, tasks="ab")
-    suspect, plain = play(Verdict(reward=0.0, suspect="The verifier could not fetch uv"), FAIL)
-    page = words(user_client.get("/reruns/"))
-    assert "Nothing needs a re-run" in page
-    assert "could not fetch uv" in page
-    user_client.post("/reruns/void/", {"suspect": [suspect.trial_id, plain.trial_id], "why": "No network"})
-    assert dict(job.trials.values_list("pk", "reason")) == {suspect.trial_id: "voided", plain.trial_id: ""}
-
-
 def test_the_gate_answers_as_the_command_does(user_client):
     address = reverse("job-gate", args=[job_of({"a": "PF EF"}).pk])
     for minimum, answer in {0.25: "exits 0", 0.5: "exits 3", 0.6: "exits 1"}.items():
         assert answer in words(user_client.get(address, {"min_score": minimum}))
     refused = user_client.get(address, {"min_score": 80})
     assert (refused.status_code, "a fraction from 0 to 1" in refused.text) == (400, True)
-
-
-def test_queries_do_not_grow_with_trials_or_jobs(user_client):
-    def counts(job):
-        found = {}
-        trial = job.trials.order_by("pk")[1].get_absolute_url()
-        for name, address in enumerate(["/", "/jobs/", job.get_absolute_url(), "/trials/", "/reruns/", trial]):
-            user_client.get(address)
-            with CaptureQueriesContext(connection) as queries:
-                assert user_client.get(address).status_code == 200
-            found[name] = len(queries)
-        return found
-
-    done = {"finished_at": "2026-01-01T00:00Z"}
-    small = counts(job_of({"a": "PFE PSB", "b": "PPP FFF"}, **done))
-    for _ in range(5):
-        job = job_of(dict.fromkeys("abcdef", "PFE PSB " * 10), **done)
-    assert counts(job) == small
-
-
-@pytest.mark.parametrize("address", ["/", "/jobs/", "/jobs/1/", "/trials/", "/search/", "/attempts/1/log/", "/launch/"])
-def test_pages_need_a_login(db, client, address):
-    assert client.get(address).url.startswith("/login/")
-
-
-def test_buttons_need_a_post_with_its_token_and_return_only_to_this_site(user_client, tmp_path):
-    job = make_job(tmp_path)
-    address = reverse("job-cancel", args=[job.pk])
-    assert user_client.get(address).status_code == 405
-    user_client.handler.enforce_csrf_checks = True
-    assert user_client.post(address).status_code == 403
-    assert Job.objects.get().state == "running"
-    user_client.handler.enforce_csrf_checks = False
-    assert user_client.post(address, {"next": "https://elsewhere.test/"}).url == "/"

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from evalsite.api.schemas import JobOut
 from tests.factories import PASS, make_job, make_worker, play
-from tests.trials.web.evidence import rows, words
+from tests.pages import rows, words
 from trials import operations
 from trials.core.outcomes import Phase, Reason
 from trials.core.records import Verdict

@@ -1,4 +1,4 @@
-"""What only a browser can show, on the real server. The tests write the evidence, so no engine is needed."""
+"""What only a browser can show, on the real server. The tests write the logs, so no engine is needed."""
 
 import re
 from contextlib import closing
@@ -7,12 +7,12 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.trials.web.evidence import MARKUP
+from tests.trials.web.attempts import MARKUP
 
 SEED = """
 from pathlib import Path
 from tests.factories import *
-from tests.trials.web.evidence import *
+from tests.trials.web.attempts import *
 
 job, worker = make_job(Path({folder!r}), tasks="abcd"), make_worker()
 first, second, third, fourth = (lifecycle.claim(worker) for _ in range(4))

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.factories import make_job, make_worker
-from tests.trials.web.evidence import add_steps, end, ran, rows, words, write
+from tests.pages import rows, words
+from tests.trials.web.attempts import add_steps, end, ran, write
 from trials.jobs import lifecycle
 from trials.storage import logs
 from trials.web.search import matching

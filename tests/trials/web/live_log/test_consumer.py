@@ -5,7 +5,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 from channels.testing import WebsocketCommunicator
 
 from evalsite.asgi import application
-from tests.trials.web.evidence import end, write
+from tests.trials.web.attempts import end, write
 from trials.web.live_log import watching
 from trials.web.live_log.consumer import MESSAGE_BYTES, TAIL_BYTES, WINDOW_BYTES
 

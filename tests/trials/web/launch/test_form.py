@@ -1,7 +1,7 @@
 import pytest
 
 from tests.factories import entry_spec, make_job, make_worker
-from tests.trials.web.evidence import words
+from tests.pages import words
 from trials.models import Job
 
 

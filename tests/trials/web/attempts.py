@@ -1,12 +1,7 @@
-"""Writes an attempt's evidence as a worker would, and reads pages as a person would."""
+"""Writes an attempt's log, trajectory and files as a worker would."""
 
-import csv
 import io
 import json
-import re
-from html import unescape
-
-from django.utils.html import strip_tags
 
 from tests.factories import PASS
 from trials.core.bundles import Bundle
@@ -46,12 +41,3 @@ def end(attempt, verdict=PASS, files=None, **columns):
 def cast(*events, width=40, height=4):
     header = {"version": 2, "width": width, "height": height}
     return "".join(f"{json.dumps(line)}\n" for line in (header, *events)).encode()
-
-
-def words(response):
-    assert response.status_code == 200
-    return re.sub(r"\s+", " ", unescape(strip_tags(response.text)))
-
-
-def rows(response):
-    return list(csv.DictReader(io.StringIO(response.getvalue().decode("utf-8-sig"))))

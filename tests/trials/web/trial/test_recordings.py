@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.trials.web.evidence import cast, end
+from tests.trials.web.attempts import cast, end
 from trials.web.trial import recordings
 
 
