@@ -6,8 +6,8 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends git git-lfs openssh-client docker-cli docker-compose docker-buildx \
     && rm -rf /var/lib/apt/lists/*
 
-COPY requirements.txt /source/
-RUN pip install --no-cache-dir --requirement /source/requirements.txt
+COPY requirements.txt requirements.lock /source/
+RUN pip install --no-cache-dir --requirement /source/requirements.txt --constraint /source/requirements.lock
 COPY . /source
 RUN pip install --no-cache-dir --no-deps /source \
     && useradd --create-home evalsite \

@@ -10,15 +10,16 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 
+from tests.harness import wait_for
+
 ROOT = Path(__file__).parent.parent
 SYSTEM_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
-CHECKS = ["ruff check .", "ruff format --check .", "lint-imports", "mypy"]
+CHECKS = ["ruff check .", "ruff format --check .", "lint-imports", "djlint templates", "mypy"]
 
 
 class Machine:
@@ -38,14 +39,14 @@ class Machine:
             "EVALSITE_ENGINE_DIR": str(folder / "engine"),
         }
         shutil.copytree(ROOT / "scripts", self.project / "scripts")
-        for name in ("pyproject.toml", "requirements.txt", "requirements-dev.txt"):
+        for name in ("pyproject.toml", "requirements.txt", "requirements-dev.txt", "requirements.lock"):
             (self.project / name).touch()
         (folder / "calls").touch()
         (folder / "bin").mkdir()
         self.link("bash", "cat", "cksum", "dirname", "grep", "id", "rm", "sleep")
         python = f'[ "$2" = pip ] || exec "{sys.executable}" "$@"'
         self.stub("python", self.venv / "bin", first=python)
-        for name in ("evalsite", "ruff", "mypy", "lint-imports", "pytest", "uv"):
+        for name in ("evalsite", "ruff", "mypy", "lint-imports", "djlint", "pytest", "uv"):
             self.stub(name, self.venv / "bin")
         # The context keeps the scripts away from this computer's own engine.
         context = folder / "docker/contexts/meta" / hashlib.sha256(b"test").hexdigest()
@@ -136,11 +137,13 @@ def test_missing_venv_module_is_named(machine):
     assert "apt-get install py-venv" in result.stderr
 
 
-def test_packages_are_installed_again_only_when_requirements_change(machine):
+@pytest.mark.parametrize("file", ["requirements.txt", "requirements.lock"])
+def test_the_locked_packages_are_installed_again_only_after_a_change(machine, file):
     machine.run("setup")
     machine.run("setup")
-    assert len(machine.calls("uv pip install", "python -m pip install")) == 1
-    (machine.project / "requirements.txt").write_text("django\n")
+    [install] = machine.calls("uv pip install", "python -m pip install")
+    assert install.endswith("--constraint requirements.lock --editable .")
+    (machine.project / file).write_text("django\n")
     machine.run("setup")
     assert len(machine.calls("uv pip install", "python -m pip install")) == 2
 
@@ -222,6 +225,7 @@ def test_what_is_missing_fails_only_in_ci(machine, absent, lacking):
         "git",
         "git-lfs",
         "nginx",
+        "npx",
         "openssl",
         "pg_ctlcluster",
         "redis-server",
@@ -235,20 +239,14 @@ def test_what_is_missing_fails_only_in_ci(machine, absent, lacking):
     assert result.returncode == 1
     assert f"The tests need {lacking}" in result.stderr
     assert machine.run("test", "-k", "stats").returncode == 0
-    assert machine.calls("ruff", "mypy", "lint", "pytest") == [*CHECKS, "pytest -k stats"]
+    assert machine.calls("ruff", "mypy", "lint", "djlint", "pytest") == [*CHECKS, "pytest -k stats"]
+    assert " ci " in machine.calls("npx")[0]
 
 
 @pytest.mark.usefixtures("answering_engine")
 def test_a_failing_check_fails_the_run(machine):
     machine.stub("mypy", machine.venv / "bin", then="exit 7")
     assert machine.run("test").returncode == 7
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.skipif(

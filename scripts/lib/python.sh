@@ -28,29 +28,28 @@ make_venv() {
 
 pip() { PIP_DISABLE_PIP_VERSION_CHECK=1 "$venv/bin/python" -m pip "$@"; }
 
-# uv takes a third of pip's time, but would pass by an index that pip has been told to use.
+# uv takes a third of pip's time, but would ignore an index that pip has been told to use.
 install_with_uv() {
   if pip config list | grep -E '[.](index-url|no-index)=' >/dev/null; then return 1; fi
-  [[ -x $venv/bin/uv ]] || pip install --quiet "$(grep '^uv' "${root:?}/requirements.txt")"
+  [[ -x $venv/bin/uv ]] || pip install --quiet --constraint requirements.lock uv
   [[ -x $venv/bin/uv ]] && "$venv/bin/uv" pip install --quiet --compile-bytecode --python "$venv/bin/python" "$@"
 }
 
-# pip_install NAME FILE... -- ARGUMENT...: installs, unless the files are as at the last install of that name.
-pip_install() {
-  local record=$venv/installed-$1 files=() fingerprint
-  shift
-  while [[ $1 != -- ]]; do files+=("$1") && shift; done
-  shift
-  fingerprint=$(cksum "${files[@]}")
-  [[ -f $record && $(<"$record") == "$fingerprint" ]] && return
-  say "Installing Python packages (${files[0]##*/}). The first time takes a minute or two."
+# pip_install NAME ARGUMENT...: installs the locked versions, unless nothing has changed since the last install of NAME.
+pip_install() (
+  cd "${root:?}" || exit # uv would split a path that holds a space.
+  record=$venv/installed-$1
+  fingerprint=$(cksum pyproject.toml requirements.txt requirements-dev.txt requirements.lock)
+  [[ -f $record && $(<"$record") == "$fingerprint" ]] && exit
+  say "Installing Python packages ($1). The first time takes a minute or two."
+  set -- --constraint requirements.lock "${@:2}"
   install_with_uv "$@" >&2 || pip install --quiet "$@" >&2 ||
     die "pip failed, for the reason above. Run this again once that is mended, or delete $venv to start afresh."
   echo "$fingerprint" >"$record"
-}
+)
 
 set_up_python() {
   is_new_enough "$venv/bin/python" || make_venv
   [[ -x $venv/bin/evalsite ]] || rm -f "$venv/installed-project"
-  pip_install project "${root:?}/requirements.txt" "$root/pyproject.toml" -- --editable "$root"
+  pip_install project --editable .
 }

@@ -1,4 +1,4 @@
-"""`python -m tests.evalsite.conf.test_settings` writes the table in docs/settings.md."""
+"""`python -m tests.evalsite.conf.test_schema` writes the table in docs/settings.md."""
 
 import os
 import re
