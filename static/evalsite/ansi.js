@@ -23,8 +23,8 @@ export const PLAIN = {};
 
 export class AnsiWriter {
   #decoder = new TextDecoder();
-  #held = ""; // an escape sequence whose end has not arrived
-  #runs = []; // the unfinished line, as [style, text]
+  #held = ""; // This is an escape sequence whose end has not arrived yet.
+  #runs = []; // This is the unfinished line, as pairs of a style and a text.
   #overwrite = false;
   #line = document.createElement("span");
   lineCount = 0;
@@ -117,7 +117,7 @@ function restyled(before, parameters) {
   return Object.values(style).some(Boolean) ? style : PLAIN;
 }
 
-// xterm's 256 colours: 16 named ones, a 6 x 6 x 6 cube, then 24 greys.
+// The 256 colours of xterm are 16 named ones, a 6 x 6 x 6 cube, then 24 greys.
 function palette(number) {
   if (number < 16) return `var(--ansi-${number})`;
   if (number >= 232) return `rgb(${Array(3).fill(8 + 10 * (number - 232))})`;

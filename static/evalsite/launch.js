@@ -1,4 +1,4 @@
-// The launch form's rows. The server draws them, because each agent has its own fields.
+// Adds, removes and redraws the launch form's rows. The server draws them, because each agent has its own fields.
 
 const form = document.getElementById("launch");
 const entries = document.getElementById("entries");
@@ -13,7 +13,7 @@ entries.addEventListener(
 );
 new MutationObserver(replan).observe(entries, { childList: true });
 
-// Enter completes the model that is being typed, if just one suggestion fits. A browser does so only for a marked one.
+// Enter completes the model's name if exactly one suggestion fits. A browser only takes a highlighted suggestion.
 entries.addEventListener("keydown", ({ key, target, isComposing }) => {
   if (key !== "Enter" || isComposing || !target.list) return;
   const [, before, typed] = target.value.match(/^(.*?)([^\s,;]*)$/);

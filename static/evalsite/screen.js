@@ -1,4 +1,4 @@
-// The parts of a log that a viewer holds, in order, with a mark wherever bytes are left out.
+// Shows the parts of a log that the browser has loaded, in order, with a mark wherever bytes are left out.
 // Parts are small blocks that the browser lays out only when they are in sight.
 
 import { AnsiWriter, PLAIN } from "./ansi.js";
@@ -24,7 +24,7 @@ class Block {
     this.element.style.setProperty("--lines", this.writer.lineCount + 1);
   }
 
-  // How many of these bytes belong here. A block ends at the end of a line, or within an endless one.
+  // Returns how many of these bytes fit. A block ends at the end of a line, unless that line is very long.
   room(bytes) {
     const size = this.end - this.start;
     if (size >= BLOCK_BYTES && this.chunks.at(-1).at(-1) === NEWLINE) return 0;
@@ -72,7 +72,7 @@ export class Screen {
     return this.#blocks.some((block) => block.start <= offset && offset < block.end);
   }
 
-  // The element whose first line starts at this offset.
+  // Returns the element whose first line starts at this offset.
   elementAt(offset) {
     const index = this.#blocks.findLastIndex((block) => block.start <= offset);
     const whole = this.#blocks[index];
@@ -126,7 +126,7 @@ export class Screen {
   }
 }
 
-// Where to begin in bytes that were cut from the middle of a log: at a line if there is one, else at a character.
+// Bytes cut from the middle of a log are shown from their first whole line, or else from their first whole character.
 export function cleanStart(bytes) {
   const lineStart = bytes.indexOf(NEWLINE) + 1;
   return lineStart && lineStart < bytes.length ? lineStart : characterStart(bytes, 0);
