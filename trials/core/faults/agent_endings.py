@@ -1,6 +1,7 @@
-"""How Codex, Claude Code and Goose say that a run has ended. They mark their own words, so a model's are no evidence.
+"""How Codex, Claude Code and Goose report why a run ended.
 
-The lists are those of Codex 0.177, Claude Code 2.1 and Goose 1.52.
+Each marks its own messages, so a model that merely speaks of an error is never taken for one. The lists come from
+Codex 0.177, Claude Code 2.1 and Goose 1.52.
 """
 
 import json
@@ -11,7 +12,7 @@ from typing import Any
 from trials.core.faults.provider_faults import ProviderFault, classify, fault_in_message, status_in
 from trials.core.outcomes import Reason, reason_for_status
 
-# The `error` of the message that Claude Code writes in the model's place.
+# These are the values of `error` in the message that Claude Code writes in the model's place.
 _CLAUDE_ERRORS = {
     **dict.fromkeys(("rate_limit", "overloaded", "server_error"), Reason.SERVER_ERROR),
     **dict.fromkeys(
@@ -29,7 +30,7 @@ _CLAUDE_ERRORS = {
     ),
     "max_output_tokens": Reason.AGENT_LIMIT,
 }
-# The `terminal_reason`, `subtype` or `stop_reason` of its result.
+# These are the values of `terminal_reason`, `subtype` and `stop_reason` in its result.
 _CLAUDE_ENDINGS = {
     **dict.fromkeys(
         (
@@ -62,7 +63,7 @@ def is_ending(event: dict[str, Any]) -> bool:
 
 
 def fault_in_ending(events: list[dict[str, Any]]) -> ProviderFault | None:
-    """`events` go up to the one that `is_ending`."""
+    """The fault that ended a run, given its events up to and including the closing one."""
     last = events[-1]
     if last["type"] == "turn.failed":
         return _of_codex(error_text(last))
@@ -88,7 +89,7 @@ def _of_codex(text: str) -> ProviderFault | None:
         return fault
     if _CODEX_LIMIT.search(text):
         return ProviderFault(Reason.AGENT_LIMIT, text[:200])
-    if _CODEX_REFUSED.search(text):  # it passes on the body of a 400 without its status
+    if _CODEX_REFUSED.search(text):  # Codex prints the body of a 400 without its status.
         return ProviderFault(Reason.PROVIDER_REFUSED, text[:600], 400)
     return ProviderFault(Reason.SERVER_ERROR, text[:200]) if text.lower().startswith("incomplete response") else None
 
@@ -102,7 +103,7 @@ def _of_claude_code(result: dict[str, Any], error: str) -> ProviderFault | None:
     if status:
         return ProviderFault(classify(status, text, first_call=result.get("num_turns") == 1), text, status)
     if fault := fault_in_message(text):
-        # Words such as "timeout" may stand in a message about a login that it has named as such.
+        # A message about a login may contain a word such as "timeout". Claude Code's own label for it decides.
         is_refusal = fault.reason is Reason.SERVER_ERROR and _CLAUDE_ERRORS.get(error) is Reason.PROVIDER_REFUSED
         return replace(fault, reason=Reason.PROVIDER_REFUSED) if is_refusal else fault
     if error in _CLAUDE_ERRORS:

@@ -1,7 +1,7 @@
-"""Reads faults out of text: the same rules for our own runs and for imported ones.
+"""Recognises faults in the output of agents and verifiers, for live runs and imports alike.
 
-A task's own output is no evidence, so every rule needs words that tie a line to a model service or to the
-verifier's own tools. A bare "500" or "error" never counts.
+A task may print errors of its own, so every pattern needs words that tie a line to a model service or to the
+verifier's tools. A bare "500" or "error" never counts.
 """
 
 import json
@@ -19,7 +19,7 @@ _LINES_AFTER_EVENTS = 20
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 
-# How model clients and agents open a report of a failed call, perhaps after a time and a log level.
+# Model clients and agents start the report of a failed call like this, perhaps after a time and a log level.
 _MODEL_CLIENT = re.compile(
     r"^(?:\[?\d[\d:.,TZ +-]{7,32}\]? ?)?[^\w#*`-]{0,4}(?:(?:\w*error|fatal|warn(?:ing)?)\W{1,3})?(?:"
     r"(?:litellm|openai|anthropic|google\.api_core|google\.genai)\.[\w.]*(?:Error|Exception|Timeout|Exhausted)\b"
@@ -33,7 +33,7 @@ _MODEL_CLIENT = re.compile(
     r"|(?:(?:model|provider) (?:api|service|request|call)|llm(?: api| service| request| call)?|provider)"
     r" (?:error|failed|returned)\b"
     r")"
-    # Codex without --json marks its own endings so.
+    # Codex ends with these lines when it runs without --json.
     r"|^(?:\[\d[\d:.TZ-]{7,32}\] )?(?-i:ERROR): (?:unexpected status [45]\d\d|Quota exceeded\. Check your plan"
     r"|You(?:.ve)? hit your (?:usage limit|spend cap)|Your workspace is out of credits|To use Codex with your"
     r"|Selected model is at capacity|We.re currently experiencing high demand|Your access token could not be"
@@ -45,8 +45,8 @@ _MODEL_WORDS = re.compile(
     r"|context[ _](?:length|window)|^(?:Server|Authentication) error:",
     re.IGNORECASE,
 )
-# What may follow an agent's last words: the rest of the error, a client's sign-off, a shell's prompt.
-_AFTERMATH = re.compile(
+# These lines may follow a fatal error: the rest of its text, a client's sign-off, or a shell's prompt.
+_TRAILER = re.compile(
     r"""^(?:[\W\d_]*$|["{}\[\]]\W|"\w+": |at \S.*:\d+|\S+@\S+[#$](?: |$)|(?:bash|sh)-[\d.]+[#$]|exit(?:ing|ed)?\b"""
     r"|Please (?:retry|try again|check|resend)|Give Feedback|LiteLLM\.Info|Provider List:|tokens used"
     r"|(?:giving|gave) up|Closing session)",
@@ -82,13 +82,13 @@ def fault_in_exception(message: str) -> ProviderFault | None:
 
 
 def fault_in_raised(kind: str, message: str) -> ProviderFault | None:
-    """Classify an exception of an agent that we run. Its words must tie it to a model service: a status will not do."""
+    """Classify an exception of a live agent. It must name a model service, as a status may be the task's own."""
     fault = fault_in_message(f"{kind}: {message}")
     return fault if fault and _is_of_model(fault.line) else None
 
 
 def _said(output: str) -> list[str]:
-    """The agent's lines. Of one that prints JSON events, what it said in them, without its tools' output."""
+    """The lines of the agent's output. JSON events are reduced to their text, without the output of tools."""
     lines = []
     for line in _whole_lines(output):
         event = _event_in(line)
@@ -122,7 +122,7 @@ def _words_of(event: dict[str, Any]) -> str:
 
 
 def _is_marked_as_the_models(event: dict[str, Any]) -> bool:
-    """Claude Code names the model that wrote a message, and Goose the inference."""
+    """Claude Code marks a message that the model wrote with `model`, and Goose with `inference`."""
     if not isinstance(message := event.get("message"), dict):
         return False
     of_claude_code = event["type"] == "assistant" and "model" in message and not agent_endings.is_synthetic(event)
@@ -142,13 +142,13 @@ def _last_fault(lines: list[str]) -> ProviderFault | None:
 
 
 def fault_in_last_words(output: str) -> ProviderFault | None:
-    """A model service's fault that ended the agent's run. If the agent went on after it, it got over it."""
+    """The provider error that ended the agent's run. An error that is followed by more work does not count."""
     if (events := _closing_events(output)) and (fault := agent_endings.fault_in_ending(events)):
         return fault
     figures = 0
     for line in reversed(_said(output)):
-        figures += line.replace(",", "").isdecimal()  # one may be a count of tokens; more are work
-        if _MODEL_CLIENT.search(line) or not _AFTERMATH.search(line) or figures > 1:
+        figures += line.replace(",", "").isdecimal()  # One number may be a closing count of tokens.
+        if _MODEL_CLIENT.search(line) or not _TRAILER.search(line) or figures > 1:
             return _last_fault([line])
     return None
 

@@ -1,6 +1,7 @@
 """Whose fault a failed model call is: the service's, the account's, or the model's own.
 
-Our runs and imports share these rules. They need only the standard library, because Harbor's process uses them too.
+Live runs and imports share these pure functions. They use only the standard library, because the Harbor bridge
+imports them too.
 """
 
 import json
@@ -16,7 +17,7 @@ MESSAGE_CHARS = 1_000
 @dataclass(frozen=True)
 class ProviderFault:
     reason: Reason
-    line: str
+    line: str  # The error message, which becomes the trial's evidence.
     status: int | None = None
 
 
@@ -37,9 +38,9 @@ _EMPTY_ACCOUNT = _any_of(
     r"insufficient.(?:credit|quota|balance|funds)|exceeded.(?:your.)?current.quota|credit balance",
     r"billing.(?:not.active|hard.limit)|used all available credits|credits are depleted|budget has been exceeded",
     r"spend(?:ing)? (?:cap|limit)|usage.limit.reached|usage_not_included|reached your specified API usage limit",
-    # Codex's own words
+    # Codex words it in these ways.
     r"Quota exceeded\. Check your plan|out of credits|To use Codex with your ChatGPT plan",
-    # Claude Code's own words
+    # Claude Code words it in these ways.
     r"You.ve (?:hit|reached) your .{0,60}(?:limit|budget)|(?:You.re|Your org is) out of (?:extra )?usage",
     r"Your seat type doesn.t include|usage allocation has been disabled|usage limit is set to \$0",
     r"requires usage credits|This service is disabled for your org",
@@ -55,11 +56,12 @@ _CONTEXT_FULL = _any_of(
     r"current length is \d+ while limit is|`inputs` tokens \+ `max_new_tokens`|Input text length should not exceed",
     r"string too long\. expected a string with maximum length \d{6}|Request payload size exceeds",
     r"Prompt exceeds max length|Range of input length should be",
+    r"expected maxLength: \d{5}|request body: length limit exceeded",
 )
 _EXCEEDED = _any_of(r"exceed|too long")
 _CUT = _any_of(r"response exceeded .{0,30}output token maximum|Incomplete response returned, reason: max_output_tokens")
 
-# How vLLM and its like name the room that a request keeps for the reply, and the model's whole context.
+# vLLM and similar servers state the tokens that a request reserved for the reply, and the size of the context.
 _REPLY_ROOM = _any_of(
     r"max_(?:completion_)?tokens'?(?: is too large: |=)(\d+)",
     r"(\d+) (?:output tokens|in the (?:completion|output)|tokens for the completion)",
@@ -83,7 +85,7 @@ _OUTAGE = _any_of(
     r"experiencing high (?:demand|load)|stalled mid-stream|stream closed|Connection to the API was lost",
     r"Unable to connect to API|Error while reading the server response|empty or malformed response",
 )
-# A client's own name for a refusal, which outweighs words such as "timeout" in what was refused.
+# The class of a client's exception outweighs its message: "BadRequestError: unknown parameter timeout" is no outage.
 _NAMED_REFUSAL = re.compile(r"^\S*(?:BadRequest|Authentication|PermissionDenied|\.NotFound|UnsupportedParams)Error\b")
 _REFUSAL = _any_of(
     r"authenticat(?:e|ion)|(?:invalid|incorrect).{0,12}api.?key|permission.?denied|invalid_request_error",
@@ -112,7 +114,7 @@ def classify(status: int | None, message: str, first_call: bool = False) -> Reas
 
 
 def fault_in_message(message: str) -> ProviderFault | None:
-    """Classify a model call's failure of which only the message is left. None if its words do not say."""
+    """Classify a failed model call from its error message alone. Returns None if the message does not tell."""
     line = " ".join(message[: 4 * MESSAGE_CHARS].split())[:MESSAGE_CHARS]
     if status := status_in(line):
         return ProviderFault(classify(status, line), line, status)
@@ -136,12 +138,14 @@ def account_is_empty(message: str) -> bool:
 
 def fault_in_reply(body: Any, first_call: bool = False) -> ProviderFault | None:
     """What is wrong with a reply that came with HTTP 200, or with one event of a stream, in any provider's form."""
+    # The events of OpenAI's Responses API wrap the reply, and Anthropic's put the stop reason into `delta`.
+    body = next((part for name in ("response", "delta") if isinstance(part := _field(body, name), dict)), body)
     choice = _first(_field(body, "choices") or _field(body, "candidates"))
-    error = _field(body, "error") or _field(choice, "error")
+    error = _field(body, "error") or _field(choice, "error") or (_field(body, "type") == "error" and body)
     # Some servers send an error with empty fields beside every good reply.
     if any(error.values()) if isinstance(error, dict) else error:
         line = json.dumps(error, ensure_ascii=False)[:MESSAGE_CHARS]
-        return ProviderFault(classify(200, line, first_call), f"The reply holds an error: {line}")
+        return ProviderFault(classify(200, line, first_call), f"The reply holds an error: {line}", 200)
     finishes = (
         *(_field(choice, name) for name in ("finish_reason", "native_finish_reason", "finishReason")),
         *(_field(body, name) for name in ("stop_reason", "stopReason", "finish_reason", "done_reason")),
@@ -150,12 +154,16 @@ def fault_in_reply(body: Any, first_call: bool = False) -> ProviderFault | None:
     for reason, names in _FINISHES.items():
         for finish in finishes:
             if isinstance(finish, str) and finish.lower() in names:
-                return ProviderFault(reason, f"{_MEANINGS[reason]} (finish reason: {finish}).")
+                return ProviderFault(reason, f"{_MEANINGS[reason]} (finish reason: {finish}).", 200)
+    # Even a model that says nothing produces a token to stop with.
+    is_blank = isinstance(message := _field(choice, "message"), dict) and not any((message | {"role": ""}).values())
+    if is_blank and not _field(_field(body, "usage"), "completion_tokens"):
+        return ProviderFault(Reason.SERVER_ERROR, "The reply is empty, and the model produced no tokens.", 200)
     return None
 
 
 def _by_cause(status: int | None, message: str, first_call: bool) -> Reason | None:
-    """The causes that no status tells apart."""
+    """The reason, if the message names a cause that the HTTP status does not show."""
     if account_is_empty(message):
         return Reason.PROVIDER_REFUSED
     if status in (401, 402, 408, 429) or _RATE_LIMIT.search(message):
@@ -170,7 +178,7 @@ def _by_cause(status: int | None, message: str, first_call: bool) -> Reason | No
 
 
 def _leaves_no_room(message: str, first_call: bool) -> bool:
-    """Whether it is `max_tokens` that does not fit, and not a conversation that the model let grow."""
+    """Whether the context is too small for the job's `max_tokens`, which is a fault of the set-up and not the model."""
     if not (room := _REPLY_ROOM.search(message)) or not (reply_tokens := int(room[room.lastindex or 0][:20])):
         return False
     whole = _WHOLE_CONTEXT.search(message)

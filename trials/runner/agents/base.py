@@ -1,9 +1,8 @@
-"""What every agent has: a sandbox, a deadline, and one way to say how it ended."""
+"""The base class of all agents, which gives each a sandbox, a deadline and a way to report how it ended."""
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from trials.formats.agents import option_files
 from trials.runner.assignment import Assignment
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault, OutOfTime
+from trials.runner.model_calls.call_log import CallLog
 from trials.runner.sandbox import ROOT, Command, ExecResult, Sandbox, uploading
 
 INSTRUCTION_FILE = "/evalsite/instruction.md"
@@ -24,40 +24,46 @@ _LOOPBACK_HINT = "In a container, localhost is the container itself. Give an add
 
 @dataclass(frozen=True)
 class Ending:
+    """How an agent's run ended."""
+
     reason: Reason = Reason.NONE
     evidence: str = ""
-    status: int | None = None  # of the model service's fault, where known
-    own_words: str = ""  # the agent's output, to search for provider errors; never a task's output alone
+    status: int | None = None  # The HTTP status of the model service's fault, if it is known.
+    own_words: str = ""  # The agent's own output, which is searched for provider errors.
     suspect: str = ""
 
 
 class Agent(ABC):
-    is_one_command = False  # if so, the sandbox keeps its time limit, and a stall of the worker takes none of it
+    # The sandbox enforces the time limit of an agent that is one command, even while the worker is stalled.
+    is_one_command = False
+    calls_from_worker = False
 
     def __init__(self, work: Assignment, sandbox: Sandbox) -> None:
         self.work, self.sandbox, self.recorder = work, sandbox, work.recorder
         self.options, self.service = work.agent_config.options, work.agent_config.service
         self.version = str(work.options.get("version", "unknown"))
         self.deadline = Deadline(work.limits.agent_setup_timeout_sec)
+        self.calls = CallLog(self.recorder)  # It stays empty if the agent calls its model from the container.
         self._sessions: list[int] = []
 
     def install(self) -> None:  # noqa: B027 - most agents have nothing to install
-        """Get ready. This time is not charged to the agent."""
+        """Prepare the agent to run. This time is not charged to the agent."""
 
     @abstractmethod
     def run(self, instruction: str) -> Ending:
         """Work on the task. It may raise OutOfTime once `self.deadline` has passed."""
 
     def at_timeout(self, ending: Ending) -> Ending:
-        """A chance to say that the time went on something other than the agent's own work."""
-        return ending
+        """Turn a timeout into a server error, if the time went on waiting for the model service."""
+        evidence = self.calls.outage_evidence(self.deadline.seconds)
+        return Ending(Reason.SERVER_ERROR, evidence) if evidence else ending
 
     def close(self) -> None:  # noqa: B027 - most agents hold nothing outside the sandbox
-        """Let go of what it holds on the worker."""
+        """Release the agent's processes and files on the worker."""
 
     def model_hosts(self) -> list[str]:
         """The hosts that it calls from inside the container. They stay in reach under any network policy."""
-        return [self.service.host] if self.service.host else []
+        return [self.service.host] if self.service.host and not self.calls_from_worker else []
 
     def set_up(self) -> None:
         try:
@@ -67,6 +73,7 @@ class Agent(ABC):
 
     def work_on(self, instruction: str) -> Ending:
         self.deadline, self._sessions = Deadline(self.work.limits.agent_timeout_sec), []
+        self.calls = CallLog(self.recorder)
         try:
             ending = self.run(instruction)
         except OutOfTime:
@@ -113,21 +120,19 @@ class Agent(ABC):
         return ran.output
 
     def install_saved_files(self) -> None:
-        """A saved agent's files, and then its set-up script."""
+        """Upload a saved agent's files, and then run its set-up script."""
         if files := self.work.agent_config.files:
             with uploading(self.sandbox) as upload:
                 upload.folder(files, SAVED_FILES)
         if setup := self.options.get("setup"):
             self.install_with(setup, {"EVALSITE_AGENT_DIR": SAVED_FILES})
 
-    @contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        """For what a worker fetches once: the attempt that happens to come first is not charged for it."""
-        yield
+    def restart_deadline(self) -> None:
+        """Call this after a download that the worker makes once, so that its first attempt is not charged for it."""
         self.deadline = Deadline(self.deadline.seconds)
 
     def save_header(self, **about_agent: Any) -> None:
-        """All of the ATIF document but its steps."""
+        """Record the fields of the ATIF trajectory other than its steps."""
         recorder, work = self.recorder, self.work
         agent = {"name": work.agent, "version": self.version, "model_name": work.model or None, **about_agent}
         totals = {f"total_{name}": value for name, value in atif_usage(recorder.usage).items()}
@@ -142,10 +147,15 @@ class Agent(ABC):
         )
 
     def ending_for(self, fault: ProviderFault, from_container: bool = False) -> Ending:
+        """The ending of an agent that reported this fault itself."""
         evidence = f"The agent's last words: {fault.line}"
         if from_container and fault.reason is Reason.SERVER_ERROR and not fault.status and self.service.on_loopback:
             evidence += f"\n{_LOOPBACK_HINT}"
         return Ending(fault.reason, evidence, fault.status)
+
+    def ending_of_last_call(self) -> Ending | None:
+        fault = self.calls.ending_fault()
+        return Ending(fault.reason, fault.line, fault.status) if fault else None
 
     def ending_of(self, ran: ExecResult) -> Ending:
         """How an agent that is one process ended."""
@@ -174,7 +184,7 @@ def atif_usage(usage: Usage) -> dict[str, Any]:
 
 
 def load_agent(work: Assignment, sandbox: Sandbox) -> Agent:
-    """The caller closes it."""
+    """Make the attempt's agent. The caller must close it."""
     if not work.agent_config.runner:
         raise Fault(Reason.AGENT_SETUP_FAILED, f"This worker has no agent {work.agent!r}. Install its package there.")
     make: Callable[[Assignment, Sandbox], Agent] = pkgutil.resolve_name(work.agent_config.runner)

@@ -13,9 +13,9 @@ from trials.runner.sandbox import MAX_ARGUMENT_BYTES, ExecResult, uploading
 
 MCP_FILE = "/evalsite/mcp.json"
 TRAJECTORY_FILE = "/logs/agent/trajectory.json"
-# The shell's exit codes for a program that it cannot execute, and for one that it cannot find.
+# These are the shell's exit codes for a program that it cannot execute, and for one that it cannot find.
 _NOT_STARTED = (126, 127)
-# How shells, Python and Node name a program or a script that is not there.
+# Shells, Python and Node report a missing program or script like this.
 _MISSING = re.compile(
     r"^\S+: (?:line )?\d+: ([^\s:]+): (?:(?:command )?not found|No such file)"
     r"|^\S+: (?:\d+: )?(?:can't open file '|cannot open )([^\s:']+)|^Error: Cannot find module '([^']+)'",
@@ -44,14 +44,14 @@ class CommandAgent(Agent):
         steps_before = self.recorder.step_count
         self._read_trajectory()
         ending = replace(self.ending_of(ran), own_words=ran.output)
-        # One that timed out was not ended by the service, whatever it last printed: that only makes it a suspect.
+        # An agent that timed out was not ended by the service. An error that it printed only makes it a suspect.
         if ending.reason in (Reason.NONE, Reason.AGENT_CRASH) and (fault := fault_in_last_words(ran.output)):
             return self.ending_for(fault, from_container=True)
         # A trajectory shows that the agent got to work.
         return ending if self.recorder.step_count > steps_before else self._unless_not_found(ran, ending)
 
     def _unless_not_found(self, ran: ExecResult, ending: Ending) -> Ending:
-        """A command that never started says nothing of the model."""
+        """Treat a command that never started as a fault of the set-up, since it says nothing of the model."""
         own_words = {posixpath.basename(word) for word in re.findall(r"[\w./+-]+", self.options["run"])}
         missing = (found[found.lastindex or 0] for found in _MISSING.finditer(ran.output))
         name = next((name for name in missing if posixpath.basename(name) in own_words), "")
@@ -72,7 +72,7 @@ class CommandAgent(Agent):
         return {**self.service.variables, **{name: value for name, value in ours.items() if value}}
 
     def _mcp_config(self) -> bytes:
-        """In the form of `.mcp.json`, which most agents read."""
+        """The task's MCP servers in the form of `.mcp.json`, which most agents read."""
         servers = {
             server.name: {"type": "stdio", "command": server.command, "args": server.args}
             if server.transport == "stdio"

@@ -1,4 +1,4 @@
-"""All that an agent is made from, beyond the task."""
+"""What an agent is given besides the task."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class AgentConfig:
-    runner: str  # module:name of what makes the agent; empty if this worker lacks it
-    options: Mapping[str, Any]  # with their defaults
+    runner: str  # The `module:name` that makes the agent. It is empty if this worker lacks the agent.
+    options: Mapping[str, Any]  # The defaults are filled in.
     service: ModelService
-    files: Path | None  # a saved agent's
-    cache: Path  # for what a worker fetches once
+    files: Path | None  # The folder with a saved agent's files.
+    cache: Path  # Where the worker keeps Goose and Harbor.
     harbor_python: str
-    own_folders: tuple[Path, ...]  # where Python agents, and the files that options name, may lie
-    own_class: "OwnClass | None" = None  # a Python agent's, in the version that its entry stands for
-    watched: Mapping[Path, str] = field(default_factory=dict)  # digests of the files that options name
+    own_folders: tuple[Path, ...]  # Where Python agents, and the files that options name, may lie.
+    own_class: "OwnClass | None" = None  # A Python agent's class, in the version that its entry stands for.
+    watched: Mapping[Path, str] = field(default_factory=dict)  # The digests of the files that options name.

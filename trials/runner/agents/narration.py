@@ -1,4 +1,4 @@
-"""Writes what an agent does into the live log, in one look for all agents."""
+"""Writes what an agent does into the live log, in the same style for all agents."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 from trials.formats.results.atif import text_of
 from trials.runner.recorder import COMMAND, PLAIN, Recorder
 
-_BLANK_ROWS = re.compile(r"\n{3,}")  # a captured screen is mostly these
+_BLANK_ROWS = re.compile(r"\n{3,}")  # A captured screen is mostly blank rows.
 
 
 def tell_step(recorder: Recorder, step: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from trials.core.outcomes import Reason
 from trials.formats.tasks.spec import TaskSpec
 from trials.runner.agents.base import Agent, Ending, atif_usage
 from trials.runner.control import Fault, OutOfTime, interruptible
-from trials.runner.model_calls.client import ContextFull, ModelClient, Reply, load_litellm
+from trials.runner.model_calls.client import ModelClient, Reply, load_litellm
 from trials.runner.recorder import COMMAND, PLAIN, now
 from trials.runner.sandbox import MAX_ARGUMENT_BYTES
 
@@ -43,19 +43,18 @@ class _ToolCall:
     id: str
     name: str
     arguments: dict[str, Any]
-    complaint: str  # what is wrong with it, for the model to read
+    complaint: str  # What is wrong with the call, for the model to read.
 
 
 class ShellAgent(Agent):
+    calls_from_worker = True
+
     def install(self) -> None:
         interruptible(load_litellm, self.work.stop, self.deadline)
         self.version = version("evalsite")
 
-    def model_hosts(self) -> list[str]:
-        return []  # the worker makes its calls
-
     def run(self, instruction: str) -> Ending:
-        self._model = ModelClient(self.work, self.deadline)
+        model = ModelClient(self.work, self.deadline, self.calls)
         parameters = {name: self.options[name] for name in _MODEL_OPTIONS if self.options[name] is not None}
         messages: list[dict[str, Any]] = []
         for role, text in (("system", SYSTEM_PROMPT + _offered_by(self.work.task)), ("user", instruction)):
@@ -64,22 +63,15 @@ class ShellAgent(Agent):
         replies = 0
         try:
             while not (limit := self._limit_reached(replies)):
-                reply = self._model.complete(messages, {"tools": [BASH_TOOL], **parameters})
+                reply = model.complete(messages, {"tools": [BASH_TOOL], **parameters})
                 replies += 1
                 if not self._act_on(reply, messages):
-                    return Ending(reply.cut_short.reason, reply.cut_short.line) if reply.cut_short else Ending()
+                    return self.ending_of_last_call() or Ending()
             return Ending(Reason.AGENT_LIMIT, limit)
-        except ContextFull as error:
-            return Ending(Reason.AGENT_LIMIT, f"The model's context is full: {error}")
         except Fault as fault:
             return Ending(fault.reason, fault.evidence, fault.status)
         finally:
             self.save_header(tool_definitions=[BASH_TOOL])
-
-    def at_timeout(self, ending: Ending) -> Ending:
-        if evidence := self._model.log.outage_evidence(self.deadline.seconds):
-            return Ending(Reason.SERVER_ERROR, evidence)
-        return ending
 
     def _limit_reached(self, replies: int) -> str:
         if self.deadline.passed:
@@ -92,7 +84,7 @@ class ShellAgent(Agent):
         return ""
 
     def _act_on(self, reply: Reply, messages: list[dict[str, Any]]) -> bool:
-        """Run the reply's tool calls, and add all that happened to the conversation. False if it had none."""
+        """Run the reply's tool calls, and add them and their results to `messages`. Returns whether it had any."""
         self.recorder.spend(reply.usage)
         calls = [_read_call(call, index) for index, call in enumerate(reply.message.tool_calls or [])]
         if reply.message.content:
@@ -116,7 +108,7 @@ class ShellAgent(Agent):
             return call.complaint
         self.recorder.say(f"$ {call.arguments['command']}", COMMAND)
         ran = self.shell(call.arguments["command"], timeout_sec=self.options["command_timeout_sec"])
-        # Masked before it is cut, and before it goes to a provider that the key is not for.
+        # Masking comes first: a key that is cut in two could not be found, and no provider may see another's key.
         output = self.recorder.masker.text(ran.output)
         if len(output) > _SHOWN_CHARS:
             output = f"{output[: _SHOWN_CHARS // 2]}\n[... the middle was cut ...]\n{output[-_SHOWN_CHARS // 2 :]}"
@@ -143,7 +135,7 @@ class ShellAgent(Agent):
 
 
 def _offered_by(task: TaskSpec) -> str:
-    """It has no MCP client, but it can reach a server, and read a skill, with bash."""
+    """Describe the task's MCP servers and skills. This agent has no MCP client, so it uses them through bash."""
     lines = []
     for server in task.mcp_servers:
         where = server.url or shlex.join([server.command, *server.args])
@@ -174,7 +166,7 @@ def _read_call(call: Any, index: int) -> _ToolCall:
 
 
 def _as_history(message: Any, calls: list[_ToolCall]) -> dict[str, Any]:
-    """Whole, since providers want their signed reasoning back; but they refuse a history with invalid JSON in it."""
+    """The reply to send back. Providers need its signed reasoning, but refuse tool calls that hold invalid JSON."""
     history: dict[str, Any] = message.model_dump(exclude_none=True)
     for sent, call in zip(history.get("tool_calls") or [], calls, strict=True):
         sent["id"] = call.id

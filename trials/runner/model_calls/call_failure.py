@@ -1,20 +1,22 @@
-"""What really became of a call through litellm. It needs only the standard library, as the Harbor bridge uses it.
+"""Finds out what the server really answered to a call through litellm.
 
 litellm makes up a status where no server sent one, and passes some failed replies off as finished ones. So the answer
-is read from its logging hook, and from the causes of its exception.
+is read from its logging hook, and from the causes of its exception. The Harbor bridge imports this module, so it uses
+only the standard library.
 """
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from trials.core.errors import causes
 from trials.core.faults.provider_faults import MESSAGE_CHARS, ProviderFault, classify, fault_in_message, fault_in_reply
 from trials.core.outcomes import RULES, Reason
 
-NO_ANSWER_IN_TIME = "No answer before the agent's time limit"
+NO_ANSWER_IN_TIME = ProviderFault(Reason.SERVER_ERROR, "No answer before the agent's time limit")
 _NOT_A_REPLY = "The answer is not a model's reply. Is the address that of the API?"
 
 
@@ -25,7 +27,7 @@ class CallFailed(Exception):
 
 
 class Exchange:
-    """One call. Give litellm `note` as its `logger_fn`."""
+    """Watches one call. Pass its `note` method to litellm as `logger_fn`."""
 
     def __init__(self, first_call: bool) -> None:
         self._first_call = first_call
@@ -41,48 +43,40 @@ class Exchange:
             self._body = body if isinstance(body, dict) else None
 
     def check_reply(self) -> ProviderFault | None:
-        """Raises CallFailed for a reply that is a failure. Returns what cut short one that can still be used."""
+        """Raises CallFailed if the service failed. For a reply that was cut short but is usable, returns the cause."""
         fault = fault_in_reply(self._body, self._first_call)
         if fault and RULES[fault.reason].outcome:
-            raise CallFailed(ProviderFault(fault.reason, fault.line, 200))
+            raise CallFailed(fault)
         return fault
 
     def failure(self, error: Exception) -> CallFailed:
-        causes = list(_causes(error))
+        chain = causes(error)
         message = " ".join(str(error).split())[:MESSAGE_CHARS] or type(error).__name__
-        if dropped := [cause for cause in causes if _is_transport_error(cause)]:
+        if dropped := [cause for cause in chain if _is_transport_error(cause)]:
             cause = str(dropped[-1]) if str(dropped[-1]) not in message else ""
             return CallFailed(ProviderFault(Reason.SERVER_ERROR, f"{message} {cause}".strip()))
-        if answer := _real_answer(causes):
+        if answer := _real_answer(chain):
             # litellm's message leaves out the body's error code.
             reason = classify(answer.status_code, f"{message} {_text_of(answer)}", self._first_call)
             retry_after = _retry_after(answer.headers.get("retry-after", ""))
             return CallFailed(ProviderFault(reason, message, answer.status_code), retry_after)
         if fault := fault_in_reply(self._body, self._first_call):
-            return CallFailed(ProviderFault(fault.reason, fault.line, 200))
-        if self._body is not None or any(map(_is_unreadable_reply, causes)):
+            return CallFailed(fault)
+        if self._body is not None or any(map(_is_unreadable_reply, chain)):
             return CallFailed(ProviderFault(Reason.SERVER_ERROR, _NOT_A_REPLY, 200))
         unexplained = Reason.SERVER_ERROR if self._was_sent else Reason.PROVIDER_REFUSED
         worded = fault_in_message(message)
         return CallFailed(ProviderFault(worded.reason if worded else unexplained, message))
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _real_answer(causes: list[BaseException]) -> Any:
+def _real_answer(chain: list[BaseException]) -> Any:
     """The HTTP response that a server sent. One that litellm made up has no headers."""
-    answers = (getattr(cause, "response", None) for cause in reversed(causes))
+    answers = (getattr(cause, "response", None) for cause in reversed(chain))
     return next((one for one in answers if hasattr(one, "status_code") and getattr(one, "headers", None)), None)
 
 
 def _text_of(answer: Any) -> str:
-    with suppress(RuntimeError):  # a streamed body that was never read
+    with suppress(RuntimeError):  # httpx raises this for a streamed body that was never read.
         return str(answer.text[:MESSAGE_CHARS])
     return ""
 

@@ -1,5 +1,6 @@
 """Keeps each model call's status and duration, and says whether a timeout was the service's doing."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from trials.core.faults.provider_faults import ProviderFault
@@ -15,7 +16,7 @@ class CallLog:
     def __init__(self, recorder: Recorder) -> None:
         self.calls: list[ModelCall] = []
         self.seconds_lost = 0.0
-        self.last_fault: ProviderFault | None = None  # of the latest call
+        self.last_fault: ProviderFault | None = None  # What was wrong with the latest call.
         self._recorder = recorder
 
     @property
@@ -40,7 +41,14 @@ class CallLog:
             self._recorder.say(describe(call), ALERT)
 
     def failures(self) -> str:
+        """The latest failed calls, one a line."""
         return "\n".join([describe(call) for call in self.calls if call["error"]][-_FAILURES_SHOWN:])
+
+    def ending_fault(self) -> ProviderFault | None:
+        """An agent that stops after a call that failed or was cut short has not finished its work."""
+        if self.last_fault and self.calls[-1]["error"]:
+            return replace(self.last_fault, line=self.failures())
+        return self.last_fault
 
     def outage_evidence(self, limit_sec: float) -> str:
         """Why a timeout was the service's doing, or an empty string if it was the agent's."""

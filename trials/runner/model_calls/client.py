@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -26,15 +26,20 @@ from trials.runner.model_calls.service import ModelService
 TRIES = 4
 CALL_TIMEOUT_SEC = 600
 LONGEST_RETRY_AFTER_SEC = 120
-_import_lock = threading.Lock()
+# Without these, litellm downloads its lists and reads any .env file that it finds.
+LITELLM_OFFLINE = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+_import_mutex = threading.Lock()
 
 
 def load_litellm() -> ModuleType:
-    """Late, since it takes seconds and 240 MB; and set to fetch nothing, and to read no stray .env file."""
-    with _import_lock:
-        for name in ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"):
-            os.environ.setdefault(name, "True")
-        os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    """Import litellm on first use, since that takes seconds and 240 MB."""
+    with _import_mutex:
+        for name, value in LITELLM_OFFLINE.items():
+            os.environ.setdefault(name, value)
         import litellm
 
         litellm.telemetry, litellm.suppress_debug_info = False, True
@@ -47,17 +52,13 @@ class Reply:
     message: Any
     usage: Usage
     seconds: float
-    cut_short: ProviderFault | None  # why it is no finished answer, as at the token limit
-
-
-class ContextFull(Exception):
-    pass
+    cut_short: ProviderFault | None  # Set if the reply is unfinished, as at the token limit.
 
 
 def call_once(
     service: ModelService, messages: list[Any], timeout_sec: float, first_call: bool, parameters: Mapping[str, Any]
 ) -> Reply:
-    """Raises CallFailed. litellm keeps a client, with its connections, for each `timeout_sec` that it has seen."""
+    """Raises CallFailed. Use few values of `timeout_sec`, because litellm keeps a client open for each one."""
     exchange, start = Exchange(first_call), time.monotonic()
     try:
         response = load_litellm().completion(
@@ -106,55 +107,47 @@ def _usage_of(service: ModelService, response: Any) -> Usage:
     if not tokens or not tokens.total_tokens:
         return Usage()
     if not (cost := stated_cost(response)):
-        with suppress(Exception):  # litellm raises a plain one for a model that it has no price for
+        with suppress(Exception):  # litellm raises a plain Exception for a model that has no price.
             cost = sum(load_litellm().cost_per_token(providers.litellm_name(service.model), usage_object=tokens))
     cached = getattr(tokens.prompt_tokens_details, "cached_tokens", None)
     return service.priced(Usage(tokens.prompt_tokens, cached, tokens.completion_tokens, cost), cache_writes(response))
 
 
 class ModelClient:
-    """For one run of an agent."""
+    """Makes the model calls of one run of an agent, and adds each to `log`."""
 
-    def __init__(self, work: Assignment, deadline: Deadline) -> None:
-        self._work, self._deadline, self._service = work, deadline, work.agent_config.service
-        self.log = CallLog(work.recorder)
+    def __init__(self, work: Assignment, deadline: Deadline, log: CallLog) -> None:
+        self._work, self._deadline, self._log = work, deadline, log
 
     def complete(self, messages: list[dict[str, Any]], parameters: Mapping[str, Any]) -> Reply:
-        """Raises a Fault when the service fails or refuses, ContextFull, or OutOfTime."""
-
-        def call() -> Reply:
-            timeout_sec = min(CALL_TIMEOUT_SEC, self._deadline.seconds + 5)
-            return call_once(self._service, messages, timeout_sec, not self.log.has_reply, parameters)
-
-        for tries_left in reversed(range(TRIES)):
+        """Raises OutOfTime, or a Fault if the last try fails."""
+        log, timeout_sec = self._log, min(CALL_TIMEOUT_SEC, self._deadline.seconds + 5)
+        call = partial(call_once, self._work.agent_config.service, messages, timeout_sec, not log.has_reply, parameters)
+        failures = 0
+        while True:
             start = time.monotonic()
             try:
                 reply = interruptible(call, self._work.stop, self._deadline)
             except OutOfTime:
-                self.log.add_failure(time.monotonic() - start, ProviderFault(Reason.SERVER_ERROR, NO_ANSWER_IN_TIME))
+                log.add_failure(time.monotonic() - start, NO_ANSWER_IN_TIME)
                 raise
             except CallFailed as failed:
-                fault = failed.fault
-                self.log.add_failure(time.monotonic() - start, fault)
-                if fault.reason is Reason.AGENT_LIMIT:
-                    raise ContextFull(fault.line) from None
-                may_pass = fault.reason is Reason.SERVER_ERROR and failed.retry_after <= LONGEST_RETRY_AFTER_SEC
-                if not may_pass or not tries_left:
-                    raise Fault(fault.reason, self.log.failures(), fault.status) from None
-                self._wait(max(failed.retry_after, self._backoff(TRIES - 1 - tries_left)))
+                fault, failures = failed.fault, failures + 1
+                log.add_failure(time.monotonic() - start, fault)
+                is_transient = fault.reason is Reason.SERVER_ERROR and failed.retry_after <= LONGEST_RETRY_AFTER_SEC
+                if not is_transient or failures == TRIES:
+                    raise Fault(fault.reason, log.failures(), fault.status) from None
+                self._wait(failures, failed.retry_after)
             else:
-                self.log.add_reply(reply.seconds, reply.cut_short)
+                log.add_reply(reply.seconds, reply.cut_short)
                 return reply
-        raise AssertionError("the last try returns or raises")
 
-    def _backoff(self, failures: int) -> float:
-        # Spread out, so that trials that failed together do not all come back together.
-        return self._work.backoff_sec / 10 * 2.0**failures * random.uniform(1, 1.5)
-
-    def _wait(self, seconds: float) -> None:
+    def _wait(self, failures: int, retry_after: float) -> None:
+        # The random factor keeps trials that failed together from all coming back together.
+        seconds = max(retry_after, self._work.backoff_sec / 20 * 2.0**failures * random.uniform(1, 1.5))
         self._work.recorder.say(f"Trying again in {seconds:.1f} s")
         seconds = min(seconds, self._deadline.left)
         self._work.stop.sleep(seconds)
-        self.log.seconds_lost += seconds
+        self._log.seconds_lost += seconds
         if self._deadline.passed:
             raise OutOfTime

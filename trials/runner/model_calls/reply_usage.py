@@ -1,4 +1,4 @@
-"""Figures in litellm's reply beyond its token counts. The Harbor bridge uses this too."""
+"""Reads the cost and the cache writes from litellm's reply. The Harbor bridge imports this module too."""
 
 import math
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Where a model is served, with which key and at what price: worked out once, for every kind of agent."""
+"""Works out where a model is served, with which key and at what price, for every kind of agent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -27,12 +27,12 @@ _PUBLIC_HOSTS = {
 
 @dataclass(frozen=True)
 class ModelService:
-    model: str = ""  # PROVIDER/MODEL, with a saved endpoint's name replaced by the provider whose API it speaks
+    model: str = ""  # PROVIDER/MODEL. For a saved endpoint, the provider is the one whose API it speaks.
     base_url: str = ""
     key: str = field(default="", repr=False)
-    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # this provider's, and no other's
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # Only this provider's variables.
     price: prices.Rates | None = None
-    key_is_bearer: bool = False  # though this provider's keys go in a header of their own
+    key_is_bearer: bool = False  # The key goes into Authorization, and not into the provider's usual header.
 
     @property
     def provider(self) -> str:
@@ -69,7 +69,7 @@ def host_of(address: str) -> str:
 def resolve(
     model: str, saved: Mapping[str, Any], api_base: str | None, given: Mapping[str, str], keys: Mapping[str, str]
 ) -> ModelService:
-    """`saved` holds the endpoint and the price, if any. The job's own variables, `given`, go before the worker's."""
+    """`saved` holds the endpoint and the price. The job's variables, `given`, override the worker's `keys`."""
     if not model:
         return ModelService()
     endpoint = saved.get("endpoint") or {}
@@ -86,7 +86,7 @@ def resolve(
     url_names = providers.endpoint_variables(model)
     own_url = api_base or endpoint.get("base_url", "")
     if model.startswith("anthropic/"):
-        own_url = own_url.rstrip("/").removesuffix("/v1")  # its clients add that themselves
+        own_url = own_url.rstrip("/").removesuffix("/v1")  # Anthropic's clients add /v1 themselves.
     base_url = own_url or first(url_names)
     key = {**keys, **given}.get(endpoint.get("key_variable", "")) or first(key_names) or (_NO_KEY if base_url else "")
     if key and key not in found.values():

@@ -35,7 +35,7 @@ _UNATTENDED = {
     "GOOSE_DISABLE_SESSION_NAMING": "true",
     "GOOSE_TELEMETRY_ENABLED": "false",
 }
-# Where Goose's name for a provider, or for its key, is not litellm's.
+# Goose's names for these providers, and for these keys, differ from litellm's.
 _PROVIDERS = {
     "azure": "azure_openai",
     "bedrock": "aws_bedrock",
@@ -61,8 +61,8 @@ class GooseAgent(Agent):
             self.install_saved_files()
         else:
             machine = last_lines(self.install_with("uname -m", quiet=True), 1)
-            with self.off_the_clock():
-                tar = release.packed(self.work, self.options["version"], machine, _PROGRAM)
+            tar = release.packed(self.work, self.options["version"], machine, _PROGRAM)
+            self.restart_deadline()
             with tar.open("rb") as packed:
                 self.sandbox.upload(packed)
         with uploading(self.sandbox) as upload:
@@ -109,7 +109,10 @@ class GooseAgent(Agent):
             return stream.fault
         if stream.got_nothing:
             return logs.empty_reply_fault()
-        return logs.shim_fault() if "GOOSE_TOOLSHIM" in self._variables() else None
+        if "GOOSE_TOOLSHIM" in self._variables():
+            return logs.shim_fault()
+        # Some servers never count tokens, so a missing count tells only if earlier replies had one.
+        return logs.broken_stream_fault() if stream.usage.input_tokens else None
 
     def at_timeout(self, ending: Ending) -> Ending:
         if self._stream.answered:

@@ -32,6 +32,11 @@ class GooseLogs:
             return None
         return ProviderFault(Reason.SERVER_ERROR, "The service's answers held no reply, and counted no tokens.")
 
+    def broken_stream_fault(self) -> ProviderFault | None:
+        """Goose takes a stream that breaks off for a finished reply. The token counts come last, so it lacks them."""
+        is_broken = '"output_tokens":null' in self._last_answer()
+        return ProviderFault(Reason.SERVER_ERROR, "The service's last reply broke off.") if is_broken else None
+
     def first_call_fault(self) -> ProviderFault | None:
         """Goose takes a `max_tokens` that does not fit for a full context."""
         answer = self._last_answer()

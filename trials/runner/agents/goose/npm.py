@@ -30,7 +30,7 @@ def download(package: str, version: str, target: IO[bytes], on_progress: Callabl
         dist = versions[version]["dist"]
         algorithm, _, wanted = dist["integrity"].split()[0].partition("-")
         digest = hashlib.new(algorithm)
-        # As npm does: a mirror's listing may still name the public registry.
+        # A mirror's listing may still name the public registry, so the address is rewritten, as npm does.
         with _get(dist["tarball"].replace(DEFAULT_REGISTRY, registry.rstrip("/"), 1), config) as answer:
             for chunk in answer.iter_content(1 << 20):
                 target.write(chunk)

@@ -1,4 +1,4 @@
-"""A release of Goose, kept as a tar that goes into a container as it is."""
+"""Downloads a release of Goose, and keeps it as a tar file that is ready to upload into a container."""
 
 import re
 import tarfile

@@ -21,7 +21,6 @@ from trials.runner.agents.harbor.trajectory_follower import Follower
 from trials.runner.agents.trajectory_file import usage_in
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime
-from trials.runner.model_calls.call_log import CallLog
 from trials.runner.output import Excerpt
 from trials.runner.sandbox import Command, ExecResult, Sandbox, uploading
 
@@ -29,7 +28,7 @@ _LOGS = "/logs/agent"
 _CLEAN_UP_SEC = 15
 _FINISH_SEC = 120
 _OUTPUT_HEAD_BYTES, _OUTPUT_TAIL_BYTES = 8 << 20, 24 << 20
-_GUESSED_COST = '"costBasis":"unknown"'  # Claude Code charges a model that it does not know as one of its own
+_GUESSED_COST = '"costBasis":"unknown"'  # Claude Code prices a model that it does not know as one of its own.
 _TERMINUS_PANES = "tmux list-panes -t terminus-2 -F '#{pane_pid}'"
 
 
@@ -40,21 +39,17 @@ class HarborAgent(Agent):
         self._folder = Path(mkdtemp(prefix="evalsite-harbor-"))
         self._logs = self._folder / "agent"
         self._process: BridgeProcess | None = None
-        self._calls = CallLog(self.recorder)
-        self._cache_writes = 0  # of the calls on record
+        self._cache_writes = 0
         self._stated_cost: float | None = None
         self._runs = 0
-        self._in_container = False  # a program installed there, and not a loop in the bridge's process
         self._has_steps = self._has_live_sessions = False
         self._clean_up_until: Deadline | None = None
-        self._longest: tuple[float, ExecResult] = (
-            0,
-            ExecResult(0, ""),
-        )  # of the commands that spoke: the agent's program
+        # The adapter runs many commands. The one that printed output and took longest is the agent's program.
+        self._longest: tuple[float, ExecResult] = (0, ExecResult(0, ""))
 
     def install(self) -> None:
-        with self.off_the_clock():
-            python = installation.python_for(self.work)
+        python = installation.python_for(self.work)
+        self.restart_deadline()
         self._process = BridgeProcess(
             self.work, python, self._folder, configuration.environment(self.work), self._serve
         )
@@ -65,11 +60,13 @@ class HarborAgent(Agent):
             raise Fault(Reason.AGENT_SETUP_FAILED, f"Harbor's process ended.\n{last_lines(str(ended))}") from None
         if error := result.get("error"):
             raise Fault(Reason.AGENT_SETUP_FAILED, endings.describe(error))
-        self.version, self._in_container = result["version"], result["in_container"]
+        self.version, self.calls_from_worker = result["version"], not result["in_container"]
         self._has_steps, self._has_live_sessions = result["has_steps"], result["has_live_sessions"]
 
-    def model_hosts(self) -> list[str]:
-        return super().model_hosts() if self._in_container else []
+    @property
+    def _in_container(self) -> bool:
+        """Whether the agent is a program that is installed in the container, and not a loop in the bridge."""
+        return not self.calls_from_worker
 
     def run(self, instruction: str) -> Ending:
         assert self._process
@@ -92,15 +89,14 @@ class HarborAgent(Agent):
         if timed_out:
             raise OutOfTime
         program = self._longest[1] if self._in_container else None
-        return endings.of_run(self, result.get("error"), program, self._calls)
+        return endings.of_run(self, result.get("error"), program)
 
     def at_timeout(self, ending: Ending) -> Ending:
-        evidence = self._calls.outage_evidence(self.deadline.seconds)
         own_words = self._longest[1].output if self._in_container else ""
         if self._has_live_sessions and not self._follower.answered:
-            evidence = f"No model call returned within the limit of {self.deadline.seconds:g} s.\n"
-            evidence += last_lines(own_words, 2)
-        return Ending(Reason.SERVER_ERROR, evidence) if evidence else replace(ending, own_words=own_words)
+            evidence = f"No model call returned within the limit of {self.deadline.seconds:g} s."
+            return Ending(Reason.SERVER_ERROR, f"{evidence}\n{last_lines(own_words, 2)}")
+        return super().at_timeout(replace(ending, own_words=own_words))
 
     def close(self) -> None:
         if self._process:
@@ -108,7 +104,7 @@ class HarborAgent(Agent):
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _start_afresh(self) -> None:
-        """Each step of a task is a run of its own, and must not be read from the last one's files."""
+        """Each step of a task is a run of its own, so remove the files of the previous one."""
         if self._runs:
             self.shell(f"rm -rf {_LOGS}/sessions {_LOGS}/trajectory.json")
             shutil.rmtree(self._logs, ignore_errors=True)
@@ -116,7 +112,7 @@ class HarborAgent(Agent):
             (self._folder / "live.json").unlink(missing_ok=True)
         self._runs += 1
         self._cache_writes, self._stated_cost = 0, None
-        self._calls, self._clean_up_until, self._longest = CallLog(self.recorder), None, (0, ExecResult(0, ""))
+        self._clean_up_until, self._longest = None, (0, ExecResult(0, ""))
         self._follower = Follower(self.recorder, self.service, narrate=not self._in_container)
 
     def _outcome(self, process: BridgeProcess) -> Message:
@@ -135,7 +131,7 @@ class HarborAgent(Agent):
     def _stop_everything(self, process: BridgeProcess) -> None:
         process.settle()
         if not self._in_container:
-            # What Terminus typed runs under tmux, and so in no session of ours.
+            # What Terminus typed runs under tmux, so it belongs to none of the sessions that we started.
             panes = self.sandbox.run(Command(_TERMINUS_PANES, self.work.task.agent.user), Deadline(_CLEAN_UP_SEC))
             self._sessions += [int(word) for word in panes.output.split() if word.isdecimal() and not panes.exit_code]
         if self._sessions:
@@ -143,9 +139,9 @@ class HarborAgent(Agent):
             self._sessions = []
 
     def _finish(self, process: BridgeProcess) -> None:
-        """As Harbor does: fetch the agent's logs, let it read them, and put back what it wrote."""
+        """Download the agent's logs, let the adapter read them, and upload what it wrote, as Harbor does."""
         fetched = {}
-        with suppress(OSError):  # the agent chose the names, and they may clash with ours
+        with suppress(OSError):  # The agent chose the files' names, and they may clash with ours.
             fetched = _times_of(transfers.download(self.sandbox, _LOGS, self._logs, self.recorder.files.limit_bytes))
         process.send(call="finish")
         try:
@@ -186,20 +182,20 @@ class HarborAgent(Agent):
     def _note_call(self, call: Message) -> None:
         fault = call["fault"] and ProviderFault(Reason(call["fault"]["reason"]), call["fault"]["line"], call["status"])
         if call["failed"]:
-            self._calls.add_failure(call["seconds"], fault)
+            self.calls.add_failure(call["seconds"], fault)
         else:
-            self._calls.add_reply(call["seconds"], fault)
-        self._calls.seconds_lost += call["waited"]
+            self.calls.add_reply(call["seconds"], fault)
+        self.calls.seconds_lost += call["waited"]
         self._cache_writes += call["cache_writes"]
         self._stated_cost = add_known(self._stated_cost, call["cost"])
 
     def _exec(self, request: Message) -> Message:
-        # After its limit, a program's adapter may still save its session. A loop of the bridge's would only work on.
+        # After the time limit, an adapter may still save its program's session. A loop in the bridge may not go on.
         deadline = (self._in_container and self._clean_up_until) or self.deadline
         if deadline.passed:
             raise Refused("The agent's time is up.")
         output = Excerpt(_OUTPUT_HEAD_BYTES, _OUTPUT_TAIL_BYTES)
-        # Where the steps tell the story, the commands that drive the agent's terminal would only bury it.
+        # If the log already shows the trajectory, the commands that drive the agent's terminal would bury it.
         shown = not request["quiet"] and (self._in_container or not self._has_steps)
 
         def on_output(data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""What the bridge's process is told, and the little of the worker's environment that it gets."""
+"""The description of the agent that the bridge is sent, and the variables that its process gets."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
 
 
 def environment(work: Assignment) -> dict[str, str]:
-    """Keys go in here, since some agents put their other variables on a command line."""
+    """The bridge's variables. Keys travel only here, since some adapters put the others on a command line."""
     service = work.agent_config.service
     cloud = _CLOUD_PREFIXES.get(service.provider, ())
     inherited = {
@@ -61,7 +61,7 @@ def description(work: Assignment, agent: str, search_path: list[str]) -> dict[st
 
 
 def _check_files(work: Assignment, settings: Mapping[str, Any]) -> None:
-    """Harbor reads the files that options name. Who may launch a job may not, for that, read all the worker's."""
+    """Harbor reads the files that options name, so whoever launches a job could otherwise read any worker file."""
     folders = work.agent_config.own_folders
     for name, value in settings.items():
         if isinstance(value, dict):

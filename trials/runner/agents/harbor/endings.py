@@ -11,7 +11,6 @@ from dataclasses import replace
 from trials.core.faults import fault_patterns
 from trials.core.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending
-from trials.runner.model_calls.call_log import CallLog
 from trials.runner.sandbox import ExecResult
 
 _LIMIT = re.compile(r"(?:Context(?:Window|Length)|Output(?:Token|Length)|Budget)Exceeded")
@@ -24,17 +23,17 @@ def describe(error: Mapping[str, str]) -> str:
     return text if len(text) <= _SHOWN_CHARS else f"{text[:300]}\n…\n{text[300 - _SHOWN_CHARS :]}"
 
 
-def of_run(agent: Agent, error: Mapping[str, str] | None, program: ExecResult | None, calls: CallLog) -> Ending:
-    """`program` is the run of an agent that is installed in the container."""
+def of_run(agent: Agent, error: Mapping[str, str] | None, program: ExecResult | None) -> Ending:
+    """`error` is the adapter's exception. `program` is given for an agent that is installed in the container."""
     if program:
         return _of_program(agent, error, program)
-    if fault := calls.last_fault:
-        return Ending(fault.reason, calls.failures() if calls.calls[-1]["error"] else fault.line, fault.status)
+    if ending := agent.ending_of_last_call():
+        return ending
     if not error:
         return Ending()
     if _LIMIT.match(error["kind"]):
         return Ending(Reason.AGENT_LIMIT, describe(error))
-    if not calls.calls and (fault := fault_patterns.fault_in_raised(error["kind"], error["message"])):
+    if not agent.calls.calls and (fault := fault_patterns.fault_in_raised(error["kind"], error["message"])):
         return agent.ending_for(fault)
     return Ending(Reason.AGENT_CRASH, describe(error))
 

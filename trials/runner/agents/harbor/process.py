@@ -1,6 +1,6 @@
-"""The worker's end of the bridge: a process in Harbor's environment, spoken to in lines of JSON.
+"""Starts the bridge, a process in Harbor's environment, and exchanges messages with it, one JSON object a line.
 
-We make one call at a time. While it runs, the process sends requests of its own, each served in a thread.
+The worker makes one call at a time. Meanwhile the bridge sends requests of its own, each served in a thread.
 """
 
 import json
@@ -39,7 +39,7 @@ class BridgeProcess:
         self._printed = Tail(8000)
         self._sending = threading.Lock()
         self._serving: set[threading.Thread] = set()
-        # A link, since the folder that holds our package may also hold libraries for another Python.
+        # The bridge gets a link to our package, since the real folder may also hold libraries for another Python.
         (folder / "lib").mkdir()
         (folder / "lib/trials").symlink_to(Path(trials.__file__).parent)
         self._process = subprocess.Popen(
@@ -57,7 +57,7 @@ class BridgeProcess:
 
     def send(self, **message: Any) -> None:
         assert self._process.stdin
-        with self._sending, suppress(OSError, ValueError):  # if it is gone, `result` says so
+        with self._sending, suppress(OSError, ValueError):  # If the process is gone, `result` reports it.
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
             self._process.stdin.flush()
 
@@ -70,7 +70,7 @@ class BridgeProcess:
                 meanwhile()
                 continue
             if isinstance(result, Exception):
-                self._results.put(result)  # nothing can follow it
+                self._results.put(result)  # Every later call must fail in the same way.
                 raise result
             return result
         raise OutOfTime
@@ -108,7 +108,7 @@ class BridgeProcess:
             self.send(id=request["id"], value=self._serve(request))
         except Refused as refusal:
             self.send(id=request["id"], error=str(refusal))
-        except Exception as error:  # a lost container is never passed off as a command's output
+        except Exception as error:  # A lost container must end the attempt, and not reach the agent as output.
             self._results.put(error)
         finally:
             self._serving.discard(threading.current_thread())

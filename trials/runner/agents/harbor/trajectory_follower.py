@@ -12,7 +12,7 @@ _LOOK_SEC = 0.5
 
 
 class Follower:
-    """For one run of an agent."""
+    """Follows one run of an agent."""
 
     def __init__(self, recorder: Recorder, service: ModelService, narrate: bool) -> None:
         self.answered = False
@@ -25,7 +25,7 @@ class Follower:
         self._next_look = 0.0
 
     def look(self, file: Path, hold_back: bool) -> None:
-        """With `hold_back`, the latest step may still be waiting for its tools."""
+        """Record the new steps. `hold_back` leaves out the latest, which may still be waiting for its tools."""
         start = time.monotonic()
         if start < self._next_look or not file.is_file():
             return
@@ -41,7 +41,7 @@ class Follower:
             self._recorder.say(f"{file.name} is kept as a file only: {problem}")
 
     def report(self, usage: Usage) -> None:
-        """The total of this run so far."""
+        """Record `usage` as the total of this run so far."""
         if usage.input_tokens or usage.output_tokens or usage.cost_usd:
             self.usage, self._recorder.usage = usage, self._spent_before
             self._recorder.spend(self._service.priced(usage, self.cache_writes))
@@ -50,7 +50,7 @@ class Follower:
         try:
             with file.open("rb") as opened:
                 steps, usage = trajectory_file.read(opened.read(trajectory_file.MAX_BYTES))
-        except (OSError, ValueError) as error:  # as when it is half written
+        except (OSError, ValueError) as error:  # The file may be half written.
             return str(error)
         self.cache_writes = max(self.cache_writes, trajectory_file.cache_writes_in(steps))
         self.answered |= bool(usage.output_tokens)

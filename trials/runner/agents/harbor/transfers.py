@@ -17,7 +17,7 @@ def upload(sandbox: Sandbox, source: Path, target: str) -> None:
 
 
 def download(sandbox: Sandbox, source: str, target: Path, limit_bytes: int) -> list[Path]:
-    """Plain files only, below `target` only, and only as many as fit the limit."""
+    """Copy as many plain files as fit the limit, and never to a place outside `target`."""
     written: list[Path] = []
     with sandbox.download(str(PurePosixPath(sandbox.workdir, source))) as files:
         for file in files:

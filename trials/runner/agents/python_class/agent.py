@@ -3,6 +3,8 @@
 import threading
 import traceback
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ from trials.core.outcomes import Reason
 from trials.runner.agents.base import Agent, Ending, atif_usage
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault, OutOfTime, Stopped, interruptible
-from trials.runner.model_calls.client import ContextFull, ModelClient, load_litellm
+from trials.runner.model_calls.client import ModelClient, load_litellm
 from trials.runner.recorder import COMMAND, PLAIN, now
 from trials.runner.sandbox import Sandbox
 
@@ -19,7 +21,7 @@ from trials.runner.sandbox import Sandbox
 @dataclass(frozen=True)
 class Result:
     output: str
-    exit_code: int | None  # None: it ran out of time
+    exit_code: int | None  # It is None if the command ran out of time.
 
 
 class Task:
@@ -31,21 +33,16 @@ class Task:
         self.mcp_servers = agent.work.task.mcp_servers
         self.skills_dir = agent.work.task.skills_dir
         self._agent, self._recorder, self._deadline = agent, agent.recorder, agent.deadline
-        self._client = ModelClient(agent.work, agent.deadline)
-        self._busy = threading.Lock()
+        self._client = ModelClient(agent.work, agent.deadline, agent.calls)
+        self._mutex = threading.Lock()
         self._fault: Fault | None = None
 
     def shell(self, command: str, timeout_sec: float | None = None) -> Result:
         """Run a command line with bash in the task's container."""
-        with self._busy:
-            self._check()
+        with self._turn():
             self._recorder.say(f"$ {command}", COMMAND)
             started_at = now()
-            try:
-                ran = self._agent.shell(command, timeout_sec=timeout_sec)
-            except Fault as fault:
-                self._fault = fault
-                raise
+            ran = self._agent.shell(command, timeout_sec=timeout_sec)
             output, call_id = self._recorder.masker.text(ran.output), f"call_{self._recorder.step_count + 1}"
             self._recorder.step(
                 {
@@ -62,16 +59,11 @@ class Task:
 
     def ask(self, messages: str | list[dict[str, Any]], **parameters: Any) -> Any:
         """Call the job's model. The reply has `content` and `tool_calls`, and `parameters` go to litellm."""
-        if not self.model:
-            raise Fault(Reason.PROVIDER_REFUSED, "The agent calls a model, and the job names none.")
-        with self._busy:
-            self._check()
+        with self._turn():
+            if not self.model:
+                raise Fault(Reason.PROVIDER_REFUSED, "The agent calls a model, and the job names none.")
             chat = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-            try:
-                reply = self._client.complete(chat, parameters)
-            except Fault as fault:
-                self._fault = fault
-                raise
+            reply = self._client.complete(chat, parameters)
             self._fault, text = None, reply.message.content or ""
             self._recorder.spend(reply.usage)
             self._recorder.say(text, PLAIN)
@@ -79,17 +71,25 @@ class Task:
             self._recorder.step(step | {"metrics": atif_usage(reply.usage)})
             return reply.message
 
-    def _check(self) -> None:
-        self._agent.work.stop.check()
-        if self._deadline.passed:
-            raise OutOfTime
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Allow one command or call at a time, and remember a fault even if the agent's code catches it."""
+        with self._mutex:
+            self._agent.work.stop.check()
+            if self._deadline.passed:
+                raise OutOfTime
+            try:
+                yield
+            except Fault as fault:
+                self._fault = fault
+                raise
 
 
 class OwnAgent(ABC):
     """Subclass this. A job's options are the arguments of your `__init__`. Each attempt gets its own instance."""
 
     version = "unknown"
-    setup = ""  # a command line that prepares the container, as root
+    setup = ""  # A command line that prepares the container, as root.
 
     @abstractmethod
     def run(self, task: Task) -> None:
@@ -97,6 +97,8 @@ class OwnAgent(ABC):
 
 
 class PythonAgent(Agent):
+    calls_from_worker = True
+
     def __init__(self, work: Assignment, sandbox: Sandbox, own_class: type[OwnAgent]) -> None:
         super().__init__(work, sandbox)
         self._class = own_class
@@ -115,30 +117,21 @@ class PythonAgent(Agent):
         if self._own.setup:
             self.install_with(self._own.setup)
 
-    def model_hosts(self) -> list[str]:
-        return []  # the worker makes its calls
-
     def run(self, instruction: str) -> Ending:
         self.recorder.step({"source": "user", "message": instruction, "timestamp": now()})
-        task = self._task = Task(self, instruction)
+        task = Task(self, instruction)
         try:
             ending = self._ending_of_own_code(task)
         finally:
-            # A thread cannot be killed, but once its last command has ended, it gets no other.
-            with task._busy:
+            # A thread cannot be killed, so wait for its current command. It is not allowed another.
+            with task._mutex:
                 self.save_header()
         if self.deadline.passed:
             raise OutOfTime
         # An outage or a lost container that the agent's own code swallowed still ended its run.
         if task._fault:
             return Ending(task._fault.reason, task._fault.evidence, task._fault.status)
-        # An agent that ends on a reply that was cut, or on a full context, has not finished.
-        last = task._client.log.last_fault
-        return Ending(last.reason, last.line, last.status) if last and not ending.reason else ending
-
-    def at_timeout(self, ending: Ending) -> Ending:
-        evidence = self._task._client.log.outage_evidence(self.deadline.seconds)
-        return Ending(Reason.SERVER_ERROR, evidence) if evidence else ending
+        return ending if ending.reason else self.ending_of_last_call() or ending
 
     def _ending_of_own_code(self, task: Task) -> Ending:
         try:
@@ -147,8 +140,6 @@ class PythonAgent(Agent):
             raise
         except Fault as fault:
             return Ending(fault.reason, fault.evidence, fault.status)
-        except ContextFull as error:
-            return Ending(Reason.AGENT_LIMIT, f"The model's context is full: {error}")
         except (Exception, SystemExit) as error:
             self.recorder.say(trace := traceback.format_exc(), PLAIN)
             raised = fault_in_raised(f"{type(error).__module__}.{type(error).__name__}", str(error))

@@ -17,8 +17,10 @@ from typing import Any
 from trials.formats.agents.agent_code import Code, is_users_own
 
 _importing = threading.RLock()
-_in_place: dict[str, "CodeVersion"] = {}  # top-level name: the version whose modules `sys.modules` holds
-_strays: set[str] = set()  # the user's modules that no version holds, since an agent found them by changing sys.path
+# For each top-level name, this is the version whose modules are now in `sys.modules`.
+_in_place: dict[str, "CodeVersion"] = {}
+# An agent found these modules by changing sys.path. No version holds them, so each new version imports them again.
+_strays: set[str] = set()
 
 
 class CodeVersion:
@@ -63,7 +65,7 @@ class CodeVersion:
 
 
 def _take_out(top: str) -> dict[str, ModuleType]:
-    """Compiled extensions stay, because most cannot be loaded twice."""
+    """Remove a package from `sys.modules`. Compiled extensions stay, because most cannot be loaded twice."""
     names = [name for name in list(sys.modules) if name.partition(".")[0] == top]
     return {
         name: sys.modules.pop(name)
@@ -88,7 +90,7 @@ class _Loader(SourceFileLoader):
         super().__init__(name, str(path))
 
     def get_code(self, fullname: str) -> CodeType:
-        """Never from a .pyc file: Python misses an edit that keeps the size and falls in the same second."""
+        """Ignore .pyc files, because Python misses an edit that keeps the size and falls in the same second."""
         return self.source_to_code(self._source, self.path)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -31,7 +31,7 @@ class OwnClass:
         self._version = CodeVersion(self.code) if self.code else None
 
     def version(self) -> str:
-        """Empty if the class has none, runs in Harbor's process, or cannot be imported."""
+        """The class's `version`. It is empty if the class has none, is written for Harbor, or cannot be imported."""
         try:
             version = getattr(self._imported(), "version", None)
         except Fault:
@@ -40,7 +40,7 @@ class OwnClass:
 
     @property
     def runs_in_the_worker(self) -> bool:
-        """If so, it stays as it is when its Python files change."""
+        """A class that the worker has imported keeps its code when the files change. The bridge reads them anew."""
         try:
             return self._imported() is not None
         except Fault:
@@ -53,7 +53,7 @@ class OwnClass:
         return HarborAgent(work, sandbox, self._path, list(dict.fromkeys(map(str, roots))))
 
     def _imported(self) -> type[OwnAgent] | None:
-        """None for a class that is written for Harbor."""
+        """Import the class. Returns None for one that is written for Harbor, which only the bridge can import."""
         path, module = self._path, self._path.partition(":")[0]
         if agent_code.top_name(path) == "harbor" or (self.code and self.code.is_for_harbor(module)):
             return None

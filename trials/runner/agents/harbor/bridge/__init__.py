@@ -1,1 +1,1 @@
-"""Runs in Harbor's environment. Of our own code it may import only what needs no library."""
+"""This package runs in Harbor's environment. It may import only those of our modules that need no library."""

@@ -1,4 +1,4 @@
-"""This end of the lines of JSON."""
+"""The bridge's side of its connection to the worker: JSON objects, one a line, on stdin and stdout."""
 
 import asyncio
 import json
@@ -11,9 +11,9 @@ from typing import Any
 Message = dict[str, Any]
 
 
-class Link:
+class Channel:
     def __init__(self, on_call: Callable[[Message], None], on_hang_up: Callable[[], None]) -> None:
-        # Whatever an agent prints or reads must not touch the lines.
+        # The channel keeps stdin and stdout for itself. An agent reads nothing, and what it prints goes to stderr.
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)

@@ -18,22 +18,22 @@ from harbor.models.task.config import MCPServerConfig
 from harbor.models.trial.config import AgentConfig
 
 from trials.runner.agents.harbor.bridge import watching
-from trials.runner.agents.harbor.bridge.channel import Link, Message
+from trials.runner.agents.harbor.bridge.channel import Channel, Message
 from trials.runner.agents.harbor.bridge.environment import SandboxEnvironment
 
 
 class Host:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._link = Link(self._on_call, self._leave)
+        self._channel = Channel(self._on_call, self._leave)
         self._call: asyncio.Task[None] | None = None
 
     async def set_up(self, session: str, user: str | None, **description: Any) -> Message:
-        environment = self._environment = SandboxEnvironment(self._link, self._folder, session)
+        environment = self._environment = SandboxEnvironment(self._channel, self._folder, session)
         environment.default_user = user
         agent = self._agent = _create(environment.trial_paths.agent_dir, **description)
         agent.session_id, agent.context_id = f"{session}__agent", uuid.uuid4()
-        watching.report_model_calls(self._link)
+        watching.report_model_calls(self._channel)
         with environment.scoped_exec_env(agent.extra_env):
             await agent.setup(environment=environment)
         return {
@@ -50,7 +50,7 @@ class Host:
             following = asyncio.create_task(watching.follow_sessions(agent, environment, self._folder / "live.json"))
         try:
             with environment.scoped_exec_env(agent.extra_env):
-                if agent.capabilities.native_web_tools:  # they search from the provider's side, past our policy
+                if agent.capabilities.native_web_tools:  # These run at the provider, outside the network policy.
                     await agent.set_web_tools_disabled(restricted, environment)
                 await agent.run(instruction=instruction, environment=environment, context=self._context)
         finally:
@@ -86,10 +86,10 @@ class Host:
             result = {"error": {"kind": type(error).__name__, "message": str(error)}}
             if _is_in_own_code(error):
                 traceback.print_exc()
-        self._link.tell(result=result)
+        self._channel.tell(result=result)
 
     def _leave(self) -> None:
-        """The worker is gone, so there is no one else to tidy up."""
+        """Exit when the worker is gone, and remove the files that it would have removed."""
         shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(1)
 
@@ -113,7 +113,7 @@ def _create(
     can = kind.capabilities
     if base_url and can.base_url and kind.MODEL_CONNECTION:
         config.base_url = base_url
-    elif base_url and ":" not in agent:  # a class of one's own may well read the address from its environment
+    elif base_url and ":" not in agent:  # A user's class may read the address from its variables.
         raise ValueError(f"{agent} cannot be pointed at another address.")
     if mcp_servers and not can.mcp_servers:
         raise ValueError(f"The task has MCP servers, which {agent} does not take.")

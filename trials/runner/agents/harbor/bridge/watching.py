@@ -16,8 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from trials.core.faults.provider_faults import ProviderFault
-from trials.core.outcomes import Reason
-from trials.runner.agents.harbor.bridge.channel import Link
+from trials.runner.agents.harbor.bridge.channel import Channel
 from trials.runner.model_calls.call_failure import NO_ANSWER_IN_TIME, CallFailed, Exchange
 from trials.runner.model_calls.reply_usage import cache_writes, stated_cost
 
@@ -25,7 +24,8 @@ _SESSION_POLL_SEC = 3
 _MAX_SESSION_BYTES = 16 << 20
 
 
-def report_model_calls(link: Link) -> None:
+def report_model_calls(channel: Channel) -> None:
+    """Wrap litellm's functions, if the agent uses them, so that the worker hears of every call."""
     if not (litellm := sys.modules.get("litellm")):
         return
     litellm.suppress_debug_info = True  # type: ignore[attr-defined]
@@ -37,7 +37,7 @@ def report_model_calls(link: Link) -> None:
         async def wrapper(*arguments: Any, **options: Any) -> Any:
             nonlocal failed_at, has_reply
             start = time.monotonic()
-            waited = start - failed_at if failed_at else 0  # backing off
+            waited = start - failed_at if failed_at else 0  # The agent backed off for this long.
             exchange, own_logger = Exchange(first_call=not has_reply), options.get("logger_fn")
             fault: ProviderFault | None = None
             response = None
@@ -53,14 +53,14 @@ def report_model_calls(link: Link) -> None:
                 response, has_reply = reply, True
                 return response
             except asyncio.CancelledError:
-                fault = ProviderFault(Reason.SERVER_ERROR, NO_ANSWER_IN_TIME)
+                fault = NO_ANSWER_IN_TIME
                 raise
             except Exception as raised:
                 fault = (raised if isinstance(raised, CallFailed) else exchange.failure(raised)).fault
                 raise
             finally:
                 failed_at = time.monotonic() if response is None else None
-                link.tell(
+                channel.tell(
                     do="model_call",
                     seconds=time.monotonic() - start,
                     waited=waited,
