@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.evalsite.server.hosts import Host
+from tests.evalsite.hosts import Host
 from tests.harness import PROJECT, Site, wait_for
 from tests.servers import Postgres, Redis
 from tests.task_folders import write_task

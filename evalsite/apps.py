@@ -11,7 +11,7 @@ class EvalsiteConfig(AppConfig):
         # Makes our Celery app the default one, which is how the lower layers reach it.
         import_module("evalsite.celery")
 
-        from evalsite.accounts import shares  # it needs the models, which are loaded only now
+        from evalsite.accounts import shares  # It needs the models, which are loaded only now.
 
         for model in ("trials.Job", "trials.Dataset", "trials.Entry"):
             post_delete.connect(shares.revoke_dead, model)

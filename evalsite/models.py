@@ -15,7 +15,7 @@ class UserSession(AbstractBaseSession):
 
 
 class LoginLink(models.Model):
-    """A link that has not been used yet."""
+    """A login link that has not been used yet."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="login_links")
     digest = models.CharField(max_length=64, unique=True)
@@ -43,7 +43,7 @@ class ApiToken(models.Model):
 
     @property
     def role_now(self) -> Role:
-        """A token loses what its user loses."""
+        """A token never has a higher role than its user has now."""
         return min(Role(self.role), role_of(self.user))
 
 
@@ -52,7 +52,7 @@ class SharedLeaderboard(models.Model):
 
     key = models.CharField(max_length=64, unique=True, default=secrets.token_urlsafe)
     title = models.TextField()
-    query = models.TextField()  # the leaderboard page's query string, with its dataset version or jobs spelled out
+    query = models.TextField()  # This is the leaderboard page's query string, which names its dataset version or jobs.
     by = models.CharField(max_length=150)
     created_at = models.DateTimeField(default=timezone.now)
 

@@ -11,11 +11,6 @@ def _role_field(highest: Role = Role.ADMIN) -> forms.TypedChoiceField:
     return forms.TypedChoiceField(label="Role", choices=choices, coerce=GRANTABLE.__getitem__)
 
 
-class LoginForm(PlainForm):
-    username = forms.CharField(max_length=150)
-    password = forms.CharField(max_length=4096, strip=False)
-
-
 class RoleForm(PlainForm):
     role = _role_field()
 

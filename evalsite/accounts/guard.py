@@ -47,7 +47,7 @@ def _route(request: HttpRequest) -> str:
 
 
 async def _while_admitted(request: HttpRequest, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """It ends with an error, so that a download that is cut short cannot pass for a whole one."""
+    """Stops a download whose reader has lost access. It raises, so that a part cannot pass for the whole file."""
     checked_at = time.monotonic()
     async for chunk in chunks:
         if time.monotonic() - checked_at >= RECHECK_SEC:
@@ -89,12 +89,12 @@ def _admit_token(request: HttpRequest, needed: Role) -> HttpResponse | None:
 
 
 def user_of(request: HttpRequest) -> User:
-    """For a view that no stranger reaches."""
+    """The request's user, in a view that needs a login."""
     assert isinstance(request.user, User)
     return request.user
 
 
 def permitted(request: HttpRequest) -> dict[str, Any]:
-    """A context processor."""
+    """A context processor, which tells templates what the user's role may do."""
     role = role_of(getattr(request, "user", AnonymousUser()))
     return {"permitted": Permitted(role), "is_admin": role is Role.ADMIN}

@@ -1,7 +1,7 @@
 """Tells django-axes whose failed logins to count together.
 
-They count against the address that they come from. Were a name locked, anyone who knew it could keep its user out. A
-browser in which the user has logged in before has a count of its own, since a stranger may share its address.
+They count against the address that they come from. If a name could be locked, anyone who knew it could keep its user
+out. A browser in which the user has logged in before has a count of its own, since a stranger may share its address.
 """
 
 from datetime import timedelta

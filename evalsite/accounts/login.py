@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import parse_qs
 
+from django import forms
 from django.conf import settings
 from django.contrib import auth
 from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
@@ -15,11 +16,18 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 
 from evalsite.accounts import lockout, login_links
-from evalsite.accounts.forms import LoginForm
 from evalsite.accounts.rules import API_PREFIX
 from evalsite.accounts.users import normal_name
 
 Handler = Callable[[HttpRequest], HttpResponse]
+
+
+class LoginForm(forms.Form):
+    username = forms.CharField(max_length=150)
+    password = forms.CharField(max_length=4096, strip=False)
+
+    def clean_username(self) -> str:
+        return normal_name(self.cleaned_data["username"])[:150]
 
 
 def token_link_middleware(get_response: Handler) -> Handler:
@@ -49,7 +57,7 @@ def login(request: HttpRequest) -> HttpResponse:
         problem = _log_in_by_password(request)
     else:
         pasted = request.POST.get("token", "").strip()
-        token = parse_qs(pasted.partition("?")[2]).get("token", [pasted])[0]  # the whole link will do too
+        token = parse_qs(pasted.partition("?")[2]).get("token", [pasted])[0]  # People also paste the whole link.
         problem = _log_in_by_link(request, token)
     return _login_page(request, address, problem, 403) if problem else _let_in(request, address)
 
@@ -73,18 +81,16 @@ def _next_address(request: HttpRequest) -> str:
 
 
 def _log_in_by_password(request: HttpRequest) -> str:
-    """Returns why not, or an empty string."""
+    """Returns why that failed, or an empty string."""
     form = LoginForm(request.POST)
-    if form.is_valid():
-        name, password = normal_name(form.cleaned_data["username"])[:150], form.cleaned_data["password"]
-        if user := auth.authenticate(request, username=name, password=password):
-            auth.login(request, user)
-            return ""
+    if form.is_valid() and (user := auth.authenticate(request, **form.cleaned_data)):
+        auth.login(request, user)
+        return ""
     return "That name and password do not match an account."
 
 
 def _log_in_by_link(request: HttpRequest, token: str) -> str:
-    """Returns why not, or an empty string. It is not throttled: the token is too long to guess."""
+    """Returns why that failed, or an empty string. It is not throttled: the token is too long to guess."""
     if (user := login_links.use(token)) is None:
         return "That link has been used, has expired, or is not for this server."
     auth.login(request, user, "django.contrib.auth.backends.ModelBackend")

@@ -50,7 +50,7 @@ def presented(request: HttpRequest) -> ApiToken | None:
     now = timezone.now()
     in_force = ApiToken.objects.filter(user__is_active=True).exclude(expires_at__lte=now)
     token = in_force.select_related("user").filter(digest=digest(secret.strip())).first()
-    # Not on every call: a client that polls would keep taking the database's write lock.
+    # A client that polls would keep the database busy if every use were written down.
     if token and (token.used_at is None or now - token.used_at > _USE_NOTED_EVERY):
         ApiToken.objects.filter(pk=token.pk).update(used_at=now)
     return token

@@ -52,7 +52,7 @@ def add(name: str, role: Role, password: str | None = None) -> str:
 
 
 def set_password(user: User, password: str | None = None) -> str:
-    """It ends the user's sessions, and lifts a lock-out."""
+    """It also ends the user's sessions and login links, and forgets their failed logins."""
     password = _give_password(user, password)
     user.save(update_fields=["password"])
     user.login_links.all().delete()
@@ -113,8 +113,9 @@ def _explained() -> Iterator[None]:
 
 @contextmanager
 def _keeping_an_admin() -> Iterator[None]:
+    """Undoes the change inside it if that leaves no admin."""
     with mutex.changing_state():
         yield
-        owner()
+        owner()  # The owner counts, even if nobody has logged in yet.
         if not User.objects.filter(is_superuser=True, is_active=True).exists():
             raise InputError("That would leave no admin. Make someone else an admin first.")

@@ -17,7 +17,7 @@ from evalsite.accounts import guard, sessions
 from evalsite.accounts.rules import rule_for
 from evalsite.conf.roles import Role, role_of
 
-LOGIN_ENDED = 4401  # a close code
+LOGIN_ENDED = 4401  # Websocket close codes from 4000 up are an application's own.
 
 
 class WebsocketGuard(BaseMiddleware):
@@ -62,8 +62,8 @@ def _is_admitted(session_key: str, needed: Role) -> bool:
     try:
         return role_of(sessions.current_user(session_key)) >= needed
     except Error:
-        connection.close()  # so that the next query connects afresh
-        return True  # while the database is away, there is nothing new to stream either
+        connection.close()  # The next query then connects afresh.
+        return True  # While the database is away, there is nothing new to stream either.
 
 
 def _from_our_own_page(headers: dict[bytes, bytes]) -> bool:

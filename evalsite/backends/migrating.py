@@ -14,15 +14,11 @@ from trials.core.errors import InputError
 from trials.storage.mutex import holding
 
 
-def connect() -> None:
+def migrate_if_needed() -> None:
     try:
         connection.ensure_connection()
     except OperationalError as error:
         raise InputError(f"The {connection.display_name} database does not answer: {error}".strip()) from error
-
-
-def migrate_if_needed() -> None:
-    connect()
     with holding("migrate"):
         executor = MigrationExecutor(connection)
         applied = set(executor.loader.applied_migrations)
@@ -42,7 +38,7 @@ def refuse_unknown(migrations: set[tuple[str, str]], executor: MigrationExecutor
 
 
 def _keep_a_copy() -> None:
-    """PostgreSQL needs none: it migrates in transactions, and its operator has tools of their own."""
+    """Only SQLite needs a copy. PostgreSQL migrates in transactions, and its operator has tools of their own."""
     path = settings.HOME / "backups" / f"before-upgrade-{timezone.now():%Y%m%d-%H%M%S}.sqlite3"
     path.parent.mkdir(exist_ok=True)
     with closing(sqlite3.connect(path)) as copy:

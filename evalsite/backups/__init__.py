@@ -5,18 +5,18 @@ from pydantic import BaseModel
 FORMAT = 1
 MANIFEST, END = "manifest.json", "end.json"
 TABLES, FILES = "tables/", "files/"
-TABLE_ENDING = ".jsonl.gz"  # the names of the columns, then a row a line
+TABLE_ENDING = ".jsonl.gz"  # The first line names the columns, and each further line is a row.
 
 
 class Manifest(BaseModel):
     format: int
     evalsite: str
     created_at: str
-    migrations: set[tuple[str, str]]  # the tables are as these left them
+    migrations: set[tuple[str, str]]  # The tables are as these migrations left them.
 
 
 class Totals(BaseModel):
-    """The end mark, by which a backup that was cut short is known."""
+    """The end mark. A backup that was cut short lacks it."""
 
     rows: int = 0
     files: int = 0

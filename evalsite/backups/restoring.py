@@ -54,7 +54,7 @@ def restore(path: Path) -> Totals:
     Worker.objects.filter(stopped_at=None).update(stopped_at=timezone.now())
     Job.objects.update(reserved=False)
     if connection.vendor != "sqlite":
-        # Else it and its original would remove each other's containers. An SQLite file differs by its path.
+        # With the same token, it and its original would remove each other's containers. On SQLite, their paths differ.
         Installation.objects.update(token=secrets.token_hex())
     activity.record("restored", f"the backup {path.name}")
     return totals
@@ -72,7 +72,7 @@ def _refuse_if_used() -> None:
 
 def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, IO[bytes]]]:
     while member := archive.next():
-        archive.members.clear()  # type: ignore[attr-defined]  # it would remember each of a million files
+        archive.members.clear()  # type: ignore[attr-defined]  # It would remember each of a million files.
         if member.isfile() and (content := archive.extractfile(member)):
             yield member.name, content
 
@@ -100,7 +100,7 @@ def _load(members: Iterator[tuple[str, IO[bytes]]]) -> Totals:
 
 
 def _make_tables(manifest: Manifest) -> Apps:
-    """As they were at the backup. Later migrations then treat its rows as they would in an upgrade."""
+    """Make the tables as they were at the backup. Later migrations then treat its rows as in an upgrade."""
     if manifest.format > FORMAT:
         raise InputError(f"This backup is from Evalsite {manifest.evalsite}, which is newer. Upgrade this one.")
     migrating.refuse_unknown(manifest.migrations, MigrationExecutor(connection), "This backup")
@@ -128,7 +128,7 @@ def _load_table(model: type[models.Model], content: IO[bytes]) -> int:
             yield [field.get_db_prep_save(field.to_python(value), database_now) for field, value in values]
             count += 1
 
-    database_now = transaction.get_connection()  # `connection` is looked up anew at each use, which is slow
+    database_now = transaction.get_connection()  # `connection` is looked up anew at each use, which is slow.
     with gzip.open(content, "rt") as lines:
         fields = [by_name[name] for name in json.loads(lines.readline())]
         insert_rows(model._meta.db_table, [str(field.column) for field in fields], rows())

@@ -22,7 +22,7 @@ from django.utils import timezone
 from evalsite.backups import END, FILES, FORMAT, MANIFEST, TABLE_ENDING, TABLES, Manifest, Totals
 from trials.core.errors import InputError
 
-_ROWS_AT_ONCE = 200  # a row may hold a megabyte of log
+_ROWS_AT_ONCE = 200  # A row may hold a megabyte of log.
 
 # Whoever gets hold of a backup must not be logged in by it.
 _LOGINS = {"sessions.Session", "evalsite.UserSession", "evalsite.LoginLink"}
@@ -32,7 +32,7 @@ def write(path: Path) -> Totals:
     if path.exists():
         raise InputError(f"{path} exists. Name a new file.")
     try:
-        # Only its owner may read it, and it has its name only when it is whole.
+        # Only its owner may read the file, and it gets its name only when it is whole.
         with TemporaryDirectory(dir=path.parent, prefix=f"{path.name}.part-") as scratch:
             draft = Path(scratch, path.name)
             draft.touch(mode=0o600)
@@ -46,7 +46,7 @@ def write(path: Path) -> Totals:
 
 def _fill(archive: tarfile.TarFile, scratch: Path) -> Totals:
     totals = Totals()
-    with _one_moment():
+    with _snapshot():
         applied = set(MigrationRecorder(connection).applied_migrations())
         now = timezone.now().isoformat()
         manifest = Manifest(format=FORMAT, evalsite=version("evalsite"), created_at=now, migrations=applied)
@@ -56,9 +56,9 @@ def _fill(archive: tarfile.TarFile, scratch: Path) -> Totals:
                 with TemporaryFile(dir=scratch) as table:
                     totals.rows += _dump(model, table)
                     _add(archive, f"{TABLES}{model._meta.db_table}{TABLE_ENDING}", table)
-    # Files second: each is stored before the row that names it.
+    # A file is stored before the row that names it, so reading the files after the rows misses none.
     for name in _stored_names(""):
-        with suppress(FileNotFoundError), default_storage.open(name) as stored:  # its job may be deleted meanwhile
+        with suppress(FileNotFoundError), default_storage.open(name) as stored:  # Its job may be deleted meanwhile.
             _add(archive, FILES + name, stored)
             totals.files += 1
     _add(archive, END, io.BytesIO(totals.model_dump_json().encode()))
@@ -66,8 +66,8 @@ def _fill(archive: tarfile.TarFile, scratch: Path) -> Totals:
 
 
 @contextmanager
-def _one_moment() -> Iterator[None]:
-    """A reading transaction. `atomic` would take SQLite's write lock, and stop every trial."""
+def _snapshot() -> Iterator[None]:
+    """A transaction that only reads. Django's `atomic` would block all writers on SQLite, and so stop every trial."""
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":
             cursor.execute("BEGIN DEFERRED")
@@ -91,7 +91,7 @@ def _dump(model: type[models.Model], file: IO[bytes]) -> int:
 
 
 def _as_text(value: Any) -> str:
-    """As the field's `to_python` reads it. Django's own encoder would cut times to milliseconds."""
+    """Write a value as its field's `to_python` reads it. Django's own encoder would cut times to milliseconds."""
     if isinstance(value, bytes | memoryview):
         return base64.b64encode(value).decode()
     return value.isoformat() if isinstance(value, datetime) else str(value)
@@ -112,4 +112,4 @@ def _add(archive: tarfile.TarFile, name: str, content: IO[bytes]) -> None:
     member.size = content.seek(0, io.SEEK_END)
     content.seek(0)
     archive.addfile(member, content)
-    archive.members.clear()  # type: ignore[attr-defined]  # it would remember each of a million files
+    archive.members.clear()  # type: ignore[attr-defined]  # It would remember each of a million files.

@@ -27,7 +27,7 @@ class _StoreOnce(Action):
 
 
 class _Parser(CommandParser):
-    """Reads one command line. The parsers of subcommands are of this class too."""
+    """Reads one command line, and refuses flags that repeat. The parsers of subcommands are of this class too."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
@@ -50,7 +50,7 @@ class EvalsiteCommand(BaseCommand):
         return parser
 
     def execute(self, *args: Any, **options: Any) -> str | None:
-        if not options.get("server"):  # whose data is elsewhere
+        if not options.get("server"):  # With --server, the data is on another machine.
             migrate_if_needed()
         # Whoever can run a command here can read the database, and so is as good as an admin.
         with activity.acting(activity.Actor(system_user(), "command line", is_admin=True)):
@@ -60,7 +60,7 @@ class EvalsiteCommand(BaseCommand):
 def system_user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except (KeyError, OSError):  # A container's user may have no name.
         return f"uid {os.getuid()}"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
+from evalsite.conf import full_disk
 from evalsite.management import following, this_shell
 from evalsite.management.base import leave
 from evalsite.management.following import Status, note
@@ -72,6 +73,7 @@ class LocalRun:
         leave(report())
 
     def _look(self, job: Job) -> Status:
+        full_disk.require_room()
         job.refresh_from_db(fields=["paused_because", "reserved"])
         if not self._worker.has_started and (self._needs_own_worker or not Worker.objects.serving(job).exists()):
             self._worker.start(job)

@@ -9,7 +9,7 @@ VARIABLE = "EVALSITE_SUPERVISED"
 
 
 def when_parent_ends(action: Callable[[], None]) -> bool:
-    """The parent holds our standard input open, and never writes to it. False if we have no such parent."""
+    """The parent holds our standard input open until it ends. Returns whether this process has such a parent."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -40,7 +40,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 
 class _FromTheDatabase(Collector):
-    """So that every web process tells the same. All are gauges: a re-run or a deleted job lowers them."""
+    """Reads the database, so that all web processes agree. All are gauges, as a re-run or a deletion lowers them."""
 
     def collect(self) -> Iterator[Metric]:
         counts = dict(Trial.objects.order_by().values_list("outcome").annotate(Count("pk")))
@@ -86,7 +86,7 @@ def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> 
 
 
 def request_log_middleware(answer: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """It names the route and its ids, not the address: login links and shared links hold secrets."""
+    """Logs a request by its route and ids, and not by its address: login links and shared links hold secrets."""
 
     def logged(request: HttpRequest) -> HttpResponse:
         started = time.monotonic()
@@ -95,7 +95,7 @@ def request_log_middleware(answer: Callable[[HttpRequest], HttpResponse]) -> Cal
         if request_logger.isEnabledFor(logging.INFO) and not (match and match.view_name == "healthz"):
             ids = [str(value) for value in match.kwargs.values() if isinstance(value, int)] if match else []
             route = "/".join([match.view_name, *ids]) if match else "-"
-            # Only if the view has loaded it: the database may be what has failed.
+            # The user is named only if the view has loaded it, because the database may be what has failed.
             user = getattr(request, "_cached_user", None) or "-"
             milliseconds = (time.monotonic() - started) * 1000
             request_logger.info("%s %s %s %.0f ms %s", request.method, route, response.status_code, milliseconds, user)

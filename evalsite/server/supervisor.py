@@ -22,11 +22,11 @@ class Child:
     def start(self) -> None:
         self._started_at = time.monotonic()
         self.process = subprocess.Popen(
-            # -P: a folder named `trials` or `evalsite` in the current directory is not ours to import.
+            # -P keeps Python from importing a user's folder named `trials` or `evalsite` in the current directory.
             [sys.executable, "-P", "-m", *self.arguments],
             stdin=subprocess.PIPE,
             env={**os.environ, **self.env, lifeline.VARIABLE: "1"},
-            start_new_session=True,  # Ctrl-C reaches the supervisor alone, which ends its children in order
+            start_new_session=True,  # Ctrl-C then reaches only the supervisor, which ends its children in order.
         )
 
     def revive(self) -> None:

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 def wanted(kind: str) -> bool:
     if not (settings.WEBHOOK_URLS or settings.HOOKS):
         return False
-    return any(fnmatchcase(kind, pattern.strip().lower()) for pattern in settings.EVENTS or ["*"])
+    return any(fnmatchcase(kind, pattern.lower()) for pattern in settings.EVENTS or ["*"])
 
 
 def job_event(kind: str, job_id: int, **more: Any) -> None:
@@ -48,7 +48,7 @@ def trial_event(kind: str, trial_id: int, **more: Any) -> None:
 
 
 def phase_events(attempt_id: int, phases: Sequence[PhaseTime]) -> None:
-    """Call it before the attempt's row gets these phases."""
+    """Announce the phases that the attempt's row lacks, so call it before they are saved there."""
     if phases and (wanted("phase.started") or wanted("phase.finished")):
         _guarded(lambda: _write_phases(attempt_id, phases))
 
@@ -58,7 +58,7 @@ def test_event(by: str) -> None:
 
 
 def _guarded(write: Callable[[], None]) -> None:
-    """In a savepoint: whatever goes wrong here, the change of state around it stands."""
+    """Write in a savepoint, so that the change of state around it stands whatever goes wrong here."""
     try:
         with transaction.atomic():
             write()
@@ -124,7 +124,7 @@ def _named(job: Job) -> Data:
 
 
 def claim(target: targets.Target) -> Delivery | None:
-    """The oldest that is due. If whoever claims it dies, it falls due again."""
+    """Take the oldest delivery that is due. If the worker that took it dies, it falls due again."""
     now = timezone.now()
     due = Delivery.objects.filter(target=target.key, next_try_at__isnull=False, next_try_at__lte=now)
     while delivery := due.order_by("pk").first():
@@ -147,7 +147,7 @@ def settle(delivery: Delivery, target: targets.Target, failure: str) -> None:
 
 
 def send_again() -> int:
-    """Make all that has failed due now. Returns how many."""
+    """Make all failed deliveries due now, and return their number."""
     keys = [target.key for target in targets.configured()]
     failed = Delivery.objects.filter(target__in=keys, delivered_at=None).exclude(failure="")
     return failed.update(next_try_at=timezone.now(), tries=0, failure="")

@@ -1,4 +1,4 @@
-"""Where events go. The operator sets that in the environment, so that with nowhere to go they cost no query."""
+"""The receivers of events. They come from the settings, so that an event costs no query when there are none."""
 
 import asyncio
 import base64
@@ -14,9 +14,11 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, cast
+from urllib.parse import urlsplit
 
 from django.conf import settings
 
+from trials.core.errors import causes
 from trials.models import Installation
 
 _SECRET_PREFIX = "whsec_"
@@ -45,12 +47,11 @@ class Webhook(Target):
     """Signed as https://www.standardwebhooks.com describes."""
 
     timeout_sec = 10
-    most_tries = 32  # about a day
+    most_tries = 32  # That is about a day of tries.
 
     def __str__(self) -> str:
-        scheme, _, rest = self.address.partition("://")
-        host = rest.split("/")[0].split("?")[0].rpartition("@")[2]
-        return f"{scheme}://{host}/… ({self.key[:6]})" if host else f"not a URL ({self.key[:6]})"
+        url = urlsplit(self.address)
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}/… ({self.key[:6]})"
 
     @cached_property
     def _secret(self) -> str | bytes:
@@ -58,7 +59,7 @@ class Webhook(Target):
         return secret if secret.startswith(_SECRET_PREFIX) else secret.encode()
 
     def deliver(self, body: str) -> None:
-        import requests  # late, as most commands send nothing
+        import requests  # These imports are late, because most commands send nothing.
         import standardwebhooks
 
         event_id, now = json.loads(body)["id"], datetime.now(UTC)
@@ -80,16 +81,11 @@ class Webhook(Target):
             ) as answer:
                 status = answer.status_code
         except (requests.RequestException, ValueError) as error:
-            raise Undelivered(_without_the_url(error)) from None
+            # The error's own message has the URL in it, and that may hold a secret.
+            kind, reason = type(error).__name__, getattr(causes(error)[-1], "strerror", None)
+            raise Undelivered(f"{kind}: {reason}" if reason else kind) from None
         if not 200 <= status < 300:
             raise Undelivered(f"It answered HTTP {status}.")
-
-
-def _without_the_url(error: BaseException) -> str:
-    kind = type(error).__name__
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return f"{kind}: {error.strerror}" if isinstance(error, OSError) and error.strerror else kind
 
 
 class Hook(Target):
@@ -114,11 +110,10 @@ class Hook(Target):
 
 
 def configured() -> list[Target]:
-    webhooks = [Webhook(url.strip()) for url in settings.WEBHOOK_URLS if url.strip()]
-    return list(dict.fromkeys([*webhooks, *(Hook(name.strip()) for name in settings.HOOKS if name.strip())]))
+    return list(dict.fromkeys([*map(Webhook, settings.WEBHOOK_URLS), *map(Hook, settings.HOOKS)]))
 
 
 def generated_secret() -> str:
-    """For when the operator sets none. It comes from the database, so all machines of an installation agree."""
+    """The signing key when the settings give none. It comes from the database, so that all machines agree."""
     key = hmac.digest(Installation.get().token.encode(), b"webhooks", "sha256")
     return _SECRET_PREFIX + base64.b64encode(key).decode()

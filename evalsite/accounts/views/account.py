@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 
-from evalsite.accounts import tokens
+from evalsite.accounts import tokens, users
 from evalsite.accounts.forms import TokenForm
 from evalsite.accounts.guard import user_of
 from evalsite.accounts.tables import TokenTable
@@ -18,9 +18,7 @@ from evalsite.accounts.views import shown_once
 from evalsite.conf.roles import Role, role_of
 from evalsite.models import ApiToken
 from trials.core.errors import InputError
-from trials.events import activity
 from trials.web.common.actions import action
-from trials.web.common.base_tables import csv_export, paged
 
 
 @sensitive_post_parameters()
@@ -28,8 +26,8 @@ def account(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
     form = PasswordChangeForm(user, request.POST if request.method == "POST" else None, label_suffix="")
     if form.is_valid():
-        update_session_auth_hash(request, form.save())
-        activity.record("changed", f"user {user}", "new password")
+        users.set_password(user, form.cleaned_data["new_password1"])
+        update_session_auth_hash(request, user)
         messages.success(request, "Your password is changed, and you are logged out everywhere else.")
         return redirect("account")
     return render(request, "accounts/account.html", {"form": form, "role": role_of(user).label})
@@ -45,10 +43,8 @@ def token_list(request: HttpRequest) -> HttpResponseBase:
             return shown_once.redirect_with(request, "tokens", secret=tokens.create(user, **filled.checked()))
         except InputError as error:
             form, problem = filled, str(error)
-    table = TokenTable(_tokens_for(user))
-    return csv_export(request, table) or shown_once.render_with(
-        request, "accounts/tokens.html", {"table": paged(request, table), "form": form, "problem": problem}
-    )
+    context = {"table": TokenTable(_tokens_for(user)), "form": form, "problem": problem}
+    return shown_once.page(request, "accounts/tokens.html", context)
 
 
 @action

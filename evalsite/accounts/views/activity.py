@@ -1,12 +1,11 @@
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponseBase
-from django.shortcuts import render
 
 from evalsite.accounts.forms import ActivityFilterForm
 from evalsite.accounts.tables import ActivityTable
 from leaderboards.views.common import explains_bad_input
 from trials.models import Activity
-from trials.web.common.base_tables import csv_export, paged
+from trials.web.common.base_tables import table_page
 
 
 @explains_bad_input
@@ -15,11 +14,8 @@ def activity(request: HttpRequest) -> HttpResponseBase:
     exact = {column: wanted[column] for column in ("by", "action") if wanted[column]}
     words = Q(subject__icontains=wanted["q"]) | Q(detail__icontains=wanted["q"])
     table = ActivityTable(Activity.objects.filter(words, **exact))
-    return csv_export(request, table) or render(
-        request,
-        "accounts/activity.html",
-        {"table": paged(request, table), "wanted": wanted, "people": _values("by"), "actions": _values("action")},
-    )
+    context = {"table": table, "wanted": wanted, "people": _values("by"), "actions": _values("action")}
+    return table_page(request, "accounts/activity.html", context)
 
 
 def _values(column: str) -> list[str]:

@@ -5,8 +5,10 @@ It travels in a cookie, because the session would put it into the database.
 
 from django.conf import settings
 from django.core import signing
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+
+from trials.web.common.base_tables import table_page
 
 _COOKIE = "evalsite_shown_once"
 _LIFETIME_SEC = 60
@@ -26,13 +28,13 @@ def redirect_with(request: HttpRequest, route: str, **secrets: str) -> HttpRespo
     return response
 
 
-def render_with(request: HttpRequest, template: str, context: dict[str, object]) -> HttpResponse:
-    """The page, with what `redirect_with` was given in its context."""
+def page(request: HttpRequest, template: str, context: dict[str, object]) -> HttpResponseBase:
+    """A page of tables, with what `redirect_with` was given in its context."""
     try:
         secrets = signing.loads(request.COOKIES.get(_COOKIE, ""), salt=_salt(request), max_age=_LIFETIME_SEC)
     except signing.BadSignature:
-        return render(request, template, context)
-    response = render(request, template, context | secrets)
+        return table_page(request, template, context)
+    response = table_page(request, template, context | secrets)
     response.delete_cookie(_COOKIE, path=request.path)
     return response
 

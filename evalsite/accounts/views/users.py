@@ -12,20 +12,21 @@ from evalsite.accounts.views import shown_once
 from evalsite.conf.roles import GRANTABLE
 from trials.core.errors import InputError
 from trials.web.common.actions import action
-from trials.web.common.base_tables import csv_export, paged
 
 
 @never_cache
 def user_list(request: HttpRequest) -> HttpResponseBase:
-    if request.method != "POST":
-        return csv_export(request, _table()) or _page(request)
-    form = UserForm(request.POST)
-    try:
-        password = users.add(**form.checked())
-    except InputError as error:
-        return _page(request, form=form, problem=str(error))
-    name = users.normal_name(form.cleaned_data["name"])
-    return shown_once.redirect_with(request, "users", password=password, password_of=name)
+    form, problem = UserForm(request.POST if request.method == "POST" else None), ""
+    if form.is_bound:
+        try:
+            password = users.add(**form.checked())
+            name = users.normal_name(form.cleaned_data["name"])
+            return shown_once.redirect_with(request, "users", password=password, password_of=name)
+        except InputError as error:
+            problem = str(error)
+    table = UserTable(User.objects.order_by("username"))
+    context = {"table": table, "form": form, "problem": problem, "roles": GRANTABLE, "owner": users.OWNER_NAME}
+    return shown_once.page(request, "accounts/users.html", context)
 
 
 @never_cache
@@ -53,12 +54,3 @@ def change(request: HttpRequest, pk: int) -> HttpResponse:
         case _:
             raise InputError("Choose what to change.")
     return redirect("users")
-
-
-def _table() -> UserTable:
-    return UserTable(User.objects.order_by("username"))
-
-
-def _page(request: HttpRequest, **context: object) -> HttpResponse:
-    usual = {"table": paged(request, _table()), "form": UserForm(), "roles": GRANTABLE, "owner": users.OWNER_NAME}
-    return shown_once.render_with(request, "accounts/users.html", usual | context)

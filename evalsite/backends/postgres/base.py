@@ -30,7 +30,7 @@ class DatabaseOperations(operations.DatabaseOperations):
 class DatabaseSchemaEditor(schema.DatabaseSchemaEditor):
     def column_sql(self, model: Any, field: Any, include_default: bool = False) -> Any:
         sql, params = super().column_sql(model, field, include_default)
-        # By code point, whatever the server's language, so that an export is the same on every database.
+        # Text sorts by code point, whatever the server's language, so that an export is the same on every database.
         return (f'{sql} COLLATE "C"' if field.db_type(self.connection) in ("varchar", "text") else sql), params
 
 

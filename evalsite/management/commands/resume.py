@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.management import following, job_flags
@@ -21,11 +21,10 @@ class Command(EvalsiteCommand):
         cap = parser.add_mutually_exclusive_group()
         cap.add_argument("--max-cost", type=float, metavar="USD", help="a new cost cap")
         cap.add_argument("--no-max-cost", action="store_true", help="remove the cost cap")
-        parser.add_argument(
-            "--cancelled",
-            action=BooleanOptionalAction,
-            help="run the cancelled trials too (default: only if the job was cancelled or has ended)",
-        )
+        cancelled = parser.add_mutually_exclusive_group().add_argument
+        meaning = "run the cancelled trials too (default: only if the job was cancelled or has ended)"
+        cancelled("--cancelled", action="store_const", const=True, help=meaning)
+        cancelled("--no-cancelled", dest="cancelled", action="store_const", const=False, help="leave them cancelled")
         parser.add_argument(
             "--as-locked",
             action="store_true",

@@ -8,10 +8,10 @@ from django.core.management import call_command
 from django.test import Client
 from django.utils import timezone
 
-from evalsite.accounts import users
+from evalsite.accounts import login_links, users
 from evalsite.conf.roles import Role, role_of
 from evalsite.models import ApiToken
-from tests.evalsite.accounts.people import logged_in, user_in, with_token
+from tests.evalsite.accounts.people import PASSWORD, logged_in, user_in, with_token
 from trials.core.errors import InputError
 
 pytestmark = pytest.mark.django_db
@@ -53,6 +53,14 @@ def test_an_admin_adds_changes_and_deletes_a_user():
     assert theirs.get("/jobs/").status_code == 302
     admin.post(f"/users/{user.pk}/", {"do": "remove"})
     assert not User.objects.filter(pk=user.pk).exists()
+
+
+def test_changing_ones_own_password_ends_other_sessions_and_unused_links():
+    here, elsewhere, link = logged_in("viewer"), logged_in("viewer"), login_links.new_token(user_in("viewer"))
+    new = "another long password"
+    here.post("/account/", {"old_password": PASSWORD, "new_password1": new, "new_password2": new})
+    assert [client.get("/jobs/").status_code for client in (here, elsewhere)] == [200, 302]
+    assert login_links.use(link) is None
 
 
 def test_enabling_a_user_brings_no_old_session_back():

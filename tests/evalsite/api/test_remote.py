@@ -7,7 +7,7 @@ from django.core.management import call_command
 
 from evalsite.management import client, following
 from tests.evalsite.accounts.people import token_for
-from tests.evalsite.accounts.proxy import free_port
+from tests.evalsite.server.proxy import free_port
 from trials.core.errors import InputError
 from trials.models import Job
 

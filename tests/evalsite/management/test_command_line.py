@@ -28,6 +28,7 @@ def test_help_lists_every_command_without_loading_any():
         ("run -d nosuch -a nop", "There is no dataset 'nosuch'"),
         ("run -d starter -a nop --min-score 80", "from 0 to 1"),
         ("export trials --format csv --format json", "--format: it is given twice"),
+        ("resume nosuch --no-cancelled --cancelled", "not allowed with argument --no-cancelled"),
         ("resume nosuch", "There is no job 'nosuch'"),
     ],
 )
@@ -42,7 +43,7 @@ def flags(parser):
         if isinstance(action, argparse._SubParsersAction):
             for subcommand in action.choices.values():
                 yield from flags(subcommand)
-        elif action.option_strings and action.nargs != 0:
+        elif action.option_strings and (action.nargs != 0 or isinstance(action, argparse.BooleanOptionalAction)):
             yield parser, action
 
 

@@ -59,13 +59,12 @@ def test_each_failure_is_named_without_its_keys(settings, tmp_path, monkeypatch)
     (file := tmp_path / "hooks.py").write_text(HOOKS)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        settings.WEBHOOK_URLS = [f"http://127.0.0.1:{deaf.getsockname()[1]}/private-path", "private-path"]
+        settings.WEBHOOK_URLS = [f"http://127.0.0.1:{deaf.getsockname()[1]}/private-path"]
         settings.HOOKS = [f"{file}:hang", f"{file}:leave", "no_such_module:hook", f"{file}:later"]
         outbox.test_event("me")
         failures = [delivery.failure for delivery in deliver_all()]
     assert [failure.rpartition("\n")[2] for failure in failures] == [
         "ConnectionError: Connection refused",
-        "MissingSchema",
         "It did not answer within 2 s.",
         "SystemExit: [masked]",
         "ModuleNotFoundError: No module named 'no_such_module'",

@@ -54,7 +54,7 @@ def test_a_jobs_story_is_told_in_order(hooked, tmp_path):
 
 
 def test_only_the_chosen_kinds_are_sent(hooked, settings, tmp_path):
-    settings.EVENTS = ["job.*", " Trial.Finished"]
+    settings.EVENTS = ["job.*", "Trial.Finished"]
     make_job(tmp_path)
     play(PASS)
     assert [event["type"] for event in events()] == ["job.started", "trial.finished", "job.finished"]

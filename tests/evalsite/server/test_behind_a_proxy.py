@@ -11,7 +11,7 @@ import requests
 from playwright.sync_api import expect
 
 from tests.browser import browser  # noqa: F401
-from tests.evalsite.accounts.proxy import free_port, listens, nginx
+from tests.evalsite.server.proxy import free_port, listens, nginx
 from tests.factories import write_task
 from tests.harness import Site, wait_for
 

@@ -4,7 +4,8 @@ import pytest
 
 from tests import servers
 from tests.conftest import missing
-from tests.evalsite.server.hosts import Host
+from tests.evalsite.accounts.people import results  # noqa: F401
+from tests.evalsite.hosts import Host
 
 
 def started(kind, *arguments):

@@ -1,1 +1,0 @@
-from tests.evalsite.accounts.people import results  # noqa: F401

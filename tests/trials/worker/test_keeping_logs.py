@@ -1,0 +1,63 @@
+"""How long logs and kept files stay, and what happens while storage is away."""
+
+import io
+from datetime import timedelta
+from pathlib import Path
+
+from django.core.files.storage import default_storage
+from django.utils import timezone
+
+from evalsite.conf import services
+from tests.factories import PASS, make_job, play
+from trials.core.bundles import Bundle
+from trials.models import Attempt, LogChunk
+from trials.storage import artifacts, logs
+from trials.worker.background import cleanup
+
+
+def with_evidence(attempt):
+    bundle = Bundle(1000)
+    bundle.add("note.txt", 4, io.BytesIO(b"note"))
+    artifacts.store(attempt, bundle)
+    attempt.save()
+    LogChunk.objects.create(attempt=attempt, offset=0, data=b"the log")
+    logs.archive(attempt)
+    return attempt
+
+
+def test_storage_that_is_away_loses_no_log_and_says_what_it_lost(db, tmp_path, settings):
+    make_job(tmp_path)
+    (tmp_path / "file").touch()
+    working = settings.STORAGES
+    settings.STORAGES = working | {"default": services.storage(str(tmp_path / "file"), Path())}
+    attempt = with_evidence(*play(PASS))
+    assert attempt.files[0]["skipped"].startswith("could not be stored")
+    assert logs.read(attempt.pk, 0) == b"the log"
+
+    settings.STORAGES = working
+    Attempt.objects.update(finished_at=timezone.now() - timedelta(hours=1))
+    cleanup.go_round()
+    assert not LogChunk.objects.exists()
+    assert logs.read(attempt.pk, 0) == b"the log"
+
+
+def test_retention_removes_old_logs_and_files_only_when_it_is_set(db, tmp_path, settings):
+    make_job(tmp_path, repeats=3)
+    old, imported, new = map(with_evidence, play(PASS, PASS, PASS))
+    Attempt.objects.exclude(pk=new.pk).update(finished_at=timezone.now() - timedelta(days=31))
+    Attempt.objects.filter(pk=imported.pk).update(import_key="x")
+    cleanup.go_round()
+    assert logs.read(old.pk, 0) == b"the log"
+
+    settings.KEEP_LOGS_DAYS = 30
+    cleanup.go_round()
+    old.refresh_from_db()
+    assert b"removed after 30 days" in logs.read(old.pk, 0)
+    assert "removed after 30 days" in old.files[0]["skipped"]
+    assert (old.outcome, old.verifier_results.count()) == ("passed", 1)
+    assert [default_storage.exists(artifacts.storage_name(each)) for each in (old, imported, new)] == [
+        False,
+        True,
+        True,
+    ]
+    assert logs.read(imported.pk, 0) == logs.read(new.pk, 0) == b"the log"
