@@ -99,7 +99,7 @@ class Settings(BaseSettings):
     storage: str = Field("", title="a folder or an s3:// URL")
     """Where tasks, logs and kept files are stored. By default, `storage` in the data folder."""
     keep_logs_days: _Days = 0
-    """The age at which [logs and kept files are removed](team-server.md#retention). 0 keeps them."""
+    """The age at which [logs and kept files are removed](backups.md#retention). 0 keeps them."""
     keep_snapshots_days: _Days = 14
     """The age at which [snapshots](regrade.md) are removed. 0 keeps them."""
 
@@ -141,7 +141,7 @@ class Settings(BaseSettings):
     """Which events are sent, such as `job.*,trial.finished`. By default, all."""
 
     url: Annotated[str, AfterValidator(_origin)] = Field("", title="a URL with no path, such as https://evals.example")
-    """The address that people open [behind a proxy](security.md#behind-a-tls-proxy)."""
+    """The address that people open [behind a proxy](proxy.md)."""
     proxies: Annotated[list[_Network] | None, _COMMAS] = Field(None, title="IP addresses or networks, with commas")
     """Whose forwarded headers are believed. By default, the loopback address if `EVALSITE_URL` is set."""
     allowed_hosts: Annotated[list[_Host], _COMMAS] = Field([], title="host names with no scheme or port, with commas")
@@ -149,7 +149,7 @@ class Settings(BaseSettings):
     secret_key: str = Field("", title="any text")
     """The key that signs sessions. By default, a generated one. On PostgreSQL, all web servers get the same."""
     token: str = Field("", title="an API token")
-    """The token that [`evalsite run --server`](api.md) sends."""
+    """The token that [`evalsite run --server`](ci.md) sends."""
     log_level: _Level = Field("WARNING", title="DEBUG, INFO, WARNING, ERROR or CRITICAL")
     """The level of Evalsite's own log."""
 

@@ -24,10 +24,9 @@ def crawl(pages_per_kind=2):
         response = client.get(page := waiting.pop(0), follow=True)
         assert response.status_code == 200, f"{page} answers {response.status_code}"
         routes.add(response.resolver_match.view_name)
-        body = b"".join(response).decode(errors="replace")
-        for link in re.findall(
-            r'(?:<a\s[^>]*?href|hx-get)="([^"#]+)', body if "html" in response["Content-Type"] else ""
-        ):
+        body = b"".join(response)
+        html = body.decode() if "html" in response["Content-Type"] else ""
+        for link in re.findall(r'(?:<a\s[^>]*?href|hx-get)="([^"#]+)', html):
             url = urlsplit(address := urljoin(page, unescape(link)))
             if url.netloc or address in known:
                 continue

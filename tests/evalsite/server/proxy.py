@@ -1,4 +1,4 @@
-"""Debian's nginx with a self-signed certificate, set up by the text in docs/security.md."""
+"""Debian's nginx with a self-signed certificate, set up by the text in docs/proxy.md."""
 
 import re
 import shutil
@@ -28,7 +28,7 @@ def nginx(folder, port, web_ports):
     naming = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
     subprocess.run(["openssl", *making.split(), *naming.split()], cwd=folder, check=True, capture_output=True)
 
-    site = re.search(r"```nginx\n(.*?)```", (PROJECT / "docs/security.md").read_text(), re.DOTALL)[1]
+    site = re.search(r"```nginx\n(.*?)```", (PROJECT / "docs/proxy.md").read_text(), re.DOTALL)[1]
     site = site.replace("listen 443", f"listen 127.0.0.1:{port}").replace("/etc/ssl/evalsite", str(folder))
     site = site.replace("server 127.0.0.1:8000;", " ".join(f"server 127.0.0.1:{web};" for web in web_ports))
     scratch = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
