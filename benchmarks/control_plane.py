@@ -1,66 +1,23 @@
-"""Attempts per second when the sandbox does nothing: real workers, queue, logs, storage and verdicts. On SQLite, and
-on a PostgreSQL (with fsync) and a Redis that it starts. An engine must answer, but runs no container.
+"""Attempts per second with sandboxes in memory, and real workers, queue, logs, storage and verdicts. It runs on SQLite,
+and on a PostgreSQL (with fsync) and a Redis that it starts.
 
 python -m benchmarks.control_plane [--trials 1000] [--workers 1 2 4]
 """
 
 import argparse
-import io
-import os
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 
 from tests.evalsite.hosts import Host
-from tests.harness import PROJECT, Site, wait_for
+from tests.harness import Site, wait_for
 from tests.servers import Postgres, Redis
 from tests.task_folders import write_task
-from trials.runner.sandbox import ExecResult, SandboxFile
 
 SLOTS = 8
-
-
-class Nothing:
-    """A provider and its sandbox."""
-
-    image_id, workdir, terminal = "nothing", "/app", None
-
-    @contextmanager
-    def start(self, work) -> Iterator["Nothing"]:
-        yield self
-
-    def run(self, command, deadline, on_output=None) -> ExecResult:
-        if on_output:
-            on_output(b"a line of output\n")
-        return ExecResult(0, "cleared\n", 1)
-
-    @contextmanager
-    def download(self, path, with_folders=False) -> Iterator[Iterator[SandboxFile]]:
-        yield iter([SandboxFile("reward.txt", 1, 0o644, io.BytesIO(b"1"))] if path == "/logs/verifier" else [])
-
-    def upload(self, tar) -> None:
-        pass
-
-    def set_network(self, policy) -> None:
-        pass
-
-
-def work() -> None:
-    import django
-
-    os.environ["DJANGO_SETTINGS_MODULE"] = "evalsite.settings"
-    django.setup()
-    from trials.worker.service import WorkerService
-
-    service = WorkerService(SLOTS, provider=Nothing())
-    service.register()
-    service.run()
 
 
 def cpu_seconds(*pids: int) -> float:
@@ -71,12 +28,11 @@ def cpu_seconds(*pids: int) -> float:
 
 def measure(name: str, site: Site, trials: int, count: int, database_pids: list[int]) -> None:
     site.run("migrate")
-    command = [sys.executable, "-m", "benchmarks.control_plane", "--as-worker"]
-    workers = [subprocess.Popen(command, env=site.env, cwd=PROJECT) for _ in range(count)]
+    workers = [site.start_memory_worker(SLOTS) for _ in range(count)]
     try:
         wait_for(lambda: len(site.query("SELECT id FROM trials_worker")) == count)
         for number in range(10):
-            write_task(site.home.parent / "tasks", f"task-{number}")
+            write_task(site.home.parent / "tasks", f"task-{number}", solve="echo a line of output; touch /app/done")
         time.sleep(1)
         groups = {"workers": [worker.pid for worker in workers], "database": database_pids}
         before = {group: cpu_seconds(*pids) for group, pids in groups.items()}
@@ -100,10 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4])
-    parser.add_argument("--as-worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.as_worker:
-        return work()
     trials = options.trials // 10 * 10
     for count in options.workers:
         with tempfile.TemporaryDirectory() as folder, closing(Site(Path(folder, "home"))) as site:
@@ -115,7 +68,6 @@ def main() -> None:
             env = {"DATABASE_URL": postgres.new_database(), "CELERY_BROKER_URL": redis.url}
             with tempfile.TemporaryDirectory() as folder, closing(Host(Path(folder, "home"), env)) as site:
                 measure("PostgreSQL", site, trials, count, [postgres.process.pid])
-    return None
 
 
 if __name__ == "__main__":

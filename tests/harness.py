@@ -69,6 +69,19 @@ class Site:
         self._processes.append(process)
         return process
 
+    def start_memory_worker(self, slots=8):
+        """Start a worker whose sandboxes are in memory, and wait until it has joined."""
+        code = (
+            "from trials.runner.memory.provider import MemoryProvider\n"
+            "from trials.worker.service import WorkerService\n"
+            f"service = WorkerService({slots}, provider=MemoryProvider())\n"
+            "service.register()\n"
+            "service.run()"
+        )
+        worker = self.start("shell", "--no-imports", "-c", code)
+        wait_for(lambda: self.query(f"SELECT 1 FROM trials_worker WHERE pid = {worker.pid}"))
+        return worker
+
     def run(self, *arguments, expect=0, env=None, timeout=240):
         """Run a command to its end, and check its exit code unless `expect` is None."""
         done = subprocess.run(

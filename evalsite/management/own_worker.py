@@ -29,11 +29,11 @@ class OwnWorker:
         return self._thread is not None
 
     def lacks(self, needs: list[list[str]]) -> list[str]:
-        return variables.missing(needs, self._service.variables, self._service.fingerprints)
+        return variables.missing(needs, self._service.keyring.values, self._service.keyring.fingerprints)
 
     def why_no_sandbox(self) -> str:
         """Why it cannot reach a place to run containers, or an empty string."""
-        return "" if self._service.janitor.report["engine_version"] else self._service.janitor.blocked_because
+        return "" if self._service.health.provider_answers else self._service.health.blocked_because
 
     def start(self, job: Job) -> None:
         self._service.register(only_job=job)

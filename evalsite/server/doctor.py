@@ -59,7 +59,7 @@ def _workers() -> list[Finding]:
     return [
         (PROBLEM, f"The worker {worker} takes no trials. {worker.blocked_because}")
         if worker.blocked_because
-        else (OK, f"The worker {worker} runs, with Docker {worker.engine_version}")
+        else (OK, f"The worker {worker} runs, with {worker.engine_version}")
         for worker in Worker.objects.live()
     ] or [(NOTE, "No worker is running. `evalsite serve` and `evalsite run` start their own")]
 

@@ -1,4 +1,4 @@
-"""All that one attempt is given. The runner knows nothing else of the job, and nothing of the database."""
+"""Everything that one attempt is given. The runner knows nothing else about the job, and has no database."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,6 +8,7 @@ from typing import Any
 
 from trials.core import variables
 from trials.core.outcomes import Reason
+from trials.formats.tasks import terminal_bench_task
 from trials.formats.tasks.limits import Limits, limits_for
 from trials.formats.tasks.spec import StepSpec, TaskSpec
 from trials.runner.agents.config import AgentConfig
@@ -21,26 +22,28 @@ class Assignment:
     attempt_id: int
     task: TaskSpec
     task_folder: Path
-    overrides: Mapping[str, float]
-    reward_key: str
-    agent: str
-    model: str
-    options: Mapping[str, Any]
-    agent_config: AgentConfig
-    queued_at: float  # a build that failed before this Unix time is tried again
-    backoff_sec: float
     recorder: Recorder
     stop: Stop
-    agent_variables: Mapping[str, str] = field(repr=False)  # the job's, with their values
-    keys: Mapping[str, str] = field(repr=False)  # the worker's keys and model endpoints
-    allowed_variables: Mapping[str, str] = field(repr=False)  # all that a task may read
-    trusted: bool = False  # the task may ask for the engine's machine
-    list_changes: bool = False  # record which files the agent changed
-    step: StepSpec | None = None  # if set, `task` is that step alone
-    is_last_step: bool = True
-    role: str = ""  # what its sandbox is for, if not for the agent
-    # If the job keeps snapshots: it is given the step, the container, and the processes that still run in it.
+    overrides: Mapping[str, float] = field(default_factory=dict)
+    reward_key: str = ""
+    trusted: bool = False  # A trusted task may ask for access to the machine that runs it.
+    allowed_variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # A task may read only these.
+    queued_at: float = 0  # A build that failed before this Unix time is tried again.
+    role: str = ""  # This is "verifier" or "regrade" if the sandbox is not for the agent.
+
+    # A regrade runs no agent, so it leaves these empty.
+    agent: str = ""
+    model: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    agent_config: AgentConfig = field(default_factory=AgentConfig)
+    agent_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    backoff_sec: float = 0
+    list_changes: bool = False  # This asks for a record of the files that the agent changed.
+    # If the job keeps snapshots, this is called before the tests, with the processes that still run in the sandbox.
     keep_snapshot: Callable[["Assignment", Sandbox, list[str]], None] | None = None
+
+    step: StepSpec | None = None  # If this is set, `task` describes that step alone.
+    is_last_step: bool = True
 
     @cached_property
     def limits(self) -> Limits:
@@ -50,19 +53,25 @@ class Assignment:
     def step_name(self) -> str:
         return self.step.name if self.step else ""
 
+    @property
+    def log_folders(self) -> list[str]:
+        """A sandbox starts with these folders, and any user may write to them."""
+        older = ["/logs", "/agent-logs"] if self.task.format == terminal_bench_task.FORMAT else []
+        return [*older, "/logs/agent", "/logs/verifier", "/logs/artifacts"]
+
     def steps(self) -> Iterator["Assignment"]:
-        """Each step as an assignment of its own. A task without steps is its own one step."""
+        """Give each step of the task as an assignment of its own. A task without steps counts as one step."""
         if not self.task.steps:
             yield self
         for step in self.task.steps:
             yield replace(self, task=self.task.at(step), step=step, is_last_step=step is self.task.steps[-1])
 
     def file_name(self, name: str) -> str:
-        """Where a file is kept among the attempt's."""
+        """Give the name under which a file is stored with the attempt."""
         return f"steps/{self.step.name}/{name}" if self.step else name
 
     def task_env(self, table: Mapping[str, str]) -> dict[str, str]:
-        """One of the task's tables of variables. As in Harbor, only a whole value is a template."""
+        """Fill in one of the task's tables of variables. As in Harbor, only a whole value can be a template."""
         return self.task_variables(table, whole=True)
 
     def task_variables(self, templates: Mapping[str, str], whole: bool = False) -> dict[str, str]:

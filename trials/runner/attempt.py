@@ -1,4 +1,4 @@
-"""One attempt's whole story: start, then agent and verifier for each step, then clean up."""
+"""Runs one attempt: it starts a sandbox, runs the agent and the verifier for each step, and cleans up."""
 
 import logging
 import traceback
@@ -15,20 +15,23 @@ from trials.runner.agents.base import load_agent
 from trials.runner.assignment import Assignment
 from trials.runner.changes import Changes
 from trials.runner.control import Fault, Stopped
+from trials.runner.provider import Provider
 from trials.runner.recorder import ALERT, HEADING
 from trials.runner.verification.scoring import Score
 from trials.runner.verification.verifier import Verifier
 
-Story = Callable[[Assignment, environment.Provider, Score], None]  # a regrade has one of its own
-
 logger = logging.getLogger(__name__)
 
 
-def run_attempt(work: Assignment, provider: environment.Provider, story: Story | None = None) -> Verdict:
-    """Always ends in a verdict, with the sandbox gone. If it was told to stop, the verdict is `cancelled`."""
+def run_attempt(work: Assignment, provider: Provider) -> Verdict:
+    return verdict_of(work, lambda score: _run_steps(work, provider, score))
+
+
+def verdict_of(work: Assignment, run_steps: Callable[[Score], None]) -> Verdict:
+    """Run the steps, and turn any way in which they can end into a verdict. A stop gives the verdict `cancelled`."""
     recorder, score = work.recorder, Score(work)
     try:
-        (story or _story)(work, provider, score)
+        run_steps(score)
         verdict = score.verdict()
     except Stopped:
         verdict = Verdict(phase=recorder.phase, cancelled=True)
@@ -36,17 +39,17 @@ def run_attempt(work: Assignment, provider: environment.Provider, story: Story |
         verdict = Verdict(fault.reason, recorder.phase, fault.evidence, grades=score.grades, status=fault.status)
     except Exception:
         trace = recorder.masker.text(traceback.format_exc())
-        logger.error("Attempt %s met something unforeseen:\n%s", work.attempt_id, trace)
+        logger.error("Attempt %s failed unexpectedly:\n%s", work.attempt_id, trace)
         verdict = Verdict(Reason.UNKNOWN, recorder.phase, last_lines(trace), grades=score.grades)
     recorder.end_phase()
     _announce(work, verdict)
     return _masked(verdict, recorder.masker)
 
 
-def _story(work: Assignment, provider: environment.Provider, score: Score) -> None:
+def _run_steps(work: Assignment, provider: Provider, score: Score) -> None:
     recorder = work.recorder
     recorder.begin(Phase.ENVIRONMENT)
-    with provider.start(work) as sandbox, ExitStack() as stack:
+    with environment.started(work, provider) as sandbox, ExitStack() as stack:
         environment.prepare(work, sandbox)
         verifier = stack.enter_context(closing(Verifier(work, sandbox, provider)))
 

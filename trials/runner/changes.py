@@ -1,28 +1,18 @@
-"""Records which files the agent changed. It is evidence only: a failure to look never touches the verdict."""
+"""Records which files the agent changed. A failure to list them never affects the verdict."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import Protocol, runtime_checkable
 
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime, interruptible
-from trials.runner.environment import log_folders
 from trials.runner.sandbox import Sandbox
 
 MAX_PATHS = 1_000
-# The engine walks the whole image to answer.
-PATIENCE_SEC = 60
+# Docker walks the whole image to answer.
+_PATIENCE_SEC = 60
 _NOT_WATCHED = ("nop", "oracle")
 _OUR_FOLDERS = ("/evalsite/", "/logs/agent/")
-
-
-@runtime_checkable
-class Comparable(Protocol):
-    has_run_anything: bool
-
-    def changed_paths(self) -> Mapping[str, str]:
-        """Each path that differs from the image's, as `added`, `modified` or `deleted`."""
 
 
 class Changes:
@@ -32,28 +22,27 @@ class Changes:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Around the agent's work. Looking is slow, so it is left out wherever nothing can have changed."""
-        sandbox = self._sandbox
-        if not self._work.list_changes or self._work.agent in _NOT_WATCHED or not isinstance(sandbox, Comparable):
+        """Wrap the agent's work in this. Listing changes is slow, so it is skipped where nothing can have changed."""
+        if not self._work.list_changes or self._work.agent in _NOT_WATCHED:
             yield
             return
-        before = self._look(sandbox) if sandbox.has_run_anything or self._work.task.environment.copy_context else {}
+        before = self._list() if self._sandbox.has_run_anything or self._work.task.environment.copy_context else {}
         yield
-        if before is not None and sandbox.has_run_anything and (after := self._look(sandbox)) is not None:
+        if before is not None and self._sandbox.has_run_anything and (after := self._list()) is not None:
             self._by_agent |= {path: change for path, change in after.items() if before.get(path) != change}
-            # What was added earlier and is gone now no longer differs from the image.
+            # A file that was added earlier and is gone now no longer differs from the image.
             gone = {path for path, change in before.items() if change == "added"} - after.keys() - _folders(after)
             self._by_agent |= dict.fromkeys(gone, "deleted")
             self._record(earlier=len(before.keys() - self._by_agent.keys()))
 
-    def _look(self, sandbox: Comparable) -> dict[str, str] | None:
+    def _list(self) -> dict[str, str] | None:
         try:
-            paths = interruptible(sandbox.changed_paths, self._work.stop, Deadline(PATIENCE_SEC))
+            paths = interruptible(self._sandbox.changed_paths, self._work.stop, Deadline(_PATIENCE_SEC))
         except (Fault, OutOfTime):
-            self._work.recorder.say("The engine did not list the changed files.")
+            self._work.recorder.say("The changed files could not be listed.")
             return None
-        # A folder counts as changed when anything in it is.
-        passed_over = {*_folders(paths), *log_folders(self._work), self._sandbox.workdir}
+        # A folder is reported as changed whenever a file in it is, which tells nothing new.
+        passed_over = {*_folders(paths), *self._work.log_folders, self._sandbox.workdir}
         return {
             path: change
             for path, change in paths.items()

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from trials.core.bundles import Bundle
 from trials.runner.sandbox import Sandbox
 
-# A tar cannot be skipped through, so reading past files that are too big to keep has a limit of its own.
+# A streamed tar cannot skip ahead, so there is a limit on reading past files that are too big to keep.
 _MAX_SKIPPED_BYTES = 1 << 30
 
 
 def collect(
     sandbox: Sandbox, source: str, bundle: Bundle, name: str, wanted: Mapping[str, int] | None = None
 ) -> dict[str, bytes]:
-    """Keep the files at `source` under `name`.
+    """Store the files at `source` under `name`.
 
-    `wanted` names files to return too, each with its limit of size. They come unmasked, and whatever else the
-    folder holds. One that is over its limit comes cut, one byte longer than the limit.
+    `wanted` maps the files whose content the caller needs to their size limits. They are returned unmasked, even if
+    the bundle is full. A file that is over its limit is cut to one byte more than the limit.
     """
     wanted, found, skipped, whole = wanted or {}, {}, 0, True
     with sandbox.download(source) as files:

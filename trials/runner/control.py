@@ -11,11 +11,11 @@ from trials.core.outcomes import Reason
 
 Result = TypeVar("Result")
 
-# How often anything that blocks looks up to see whether it should stop.
+# Anything that blocks checks this often whether it should stop.
 POLL_SEC = 0.1
-# A worker that gets no turn for this long has stalled. Shorter gaps are ordinary on a busy machine.
+# A worker that gets no CPU time for this long has stalled. Shorter gaps are ordinary on a busy machine.
 _STALL_SEC = 3
-# Stalls up to this share of a limit are no more than its noise.
+# Stalls that take up to this share of a time limit are too short to matter.
 _HARMLESS_SHARE = 0.01
 
 
@@ -27,12 +27,19 @@ class Fault(Exception):
         self.reason, self.evidence, self.status = reason, evidence, status
 
 
+class ProviderError(Fault):
+    """A sandbox, or the system that runs it, has failed. The agent is not to blame, and the attempt is retried."""
+
+    def __init__(self, evidence: str) -> None:
+        super().__init__(Reason.ENVIRONMENT_FAILED, evidence)
+
+
 class Stopped(Exception):
-    pass
+    """The attempt was cancelled, or its worker is leaving."""
 
 
 class OutOfTime(Exception):
-    pass
+    """A deadline has passed."""
 
 
 class Stop:
@@ -51,7 +58,7 @@ class Stop:
 
 
 class Clock:
-    """The time in which this process ran. It stands still during a stall, as after Ctrl-Z, while containers go on."""
+    """Counts only the time in which this process ran. It leaves out stalls, such as the one that Ctrl-Z causes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -71,7 +78,6 @@ class Clock:
 
     @property
     def stalled_sec(self) -> float:
-        """The length of all stalls so far."""
         self.now()
         return self._stalled_sec
 
@@ -85,7 +91,7 @@ clock = Clock()
 
 
 class Deadline:
-    """A stall of the worker uses none of it up. Nor does a laptop's sleep, in which its containers sleep too."""
+    """A time limit. Neither a stall of the worker nor a laptop's sleep counts towards it."""
 
     def __init__(self, seconds: float | None) -> None:
         self.seconds = seconds or math.inf
@@ -105,7 +111,7 @@ class Deadline:
         return max(clock.now() - self._end, 0)
 
     def check_undisturbed(self) -> None:
-        """For work whose limit the sandbox does not keep. Raises if a stall let it run on beyond the limit."""
+        """Raise if a stall let work run past this limit. Call it where the worker, not the sandbox, keeps the limit."""
         stalled = clock.stalled_sec - self._stalled_before
         if stalled > max(self.left, self.seconds * _HARMLESS_SHARE):
             evidence = f"The worker stalled for {stalled:.0f} s, so it could not keep a limit of {self.seconds:g} s."

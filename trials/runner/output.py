@@ -1,42 +1,30 @@
-"""Keeps the start and the end of output that is too long, in flat memory."""
+"""Keeps the start and the end of long output, in constant memory."""
 
-from collections import deque
+from collections.abc import Callable
 
-
-def cut_mark(size: int) -> bytes:
-    return f"\n[... {size:,} bytes were cut here ...]\n".encode()
-
-
-class Tail:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._chunks: deque[bytes] = deque()
-        self._held = 0
-        self._seen = 0
-
-    def add(self, data: bytes) -> None:
-        if data:
-            self._chunks.append(data)
-            self._held += len(data)
-            self._seen += len(data)
-            while self._held - len(self._chunks[0]) >= self._limit:
-                self._held -= len(self._chunks.popleft())
-
-    def marked(self) -> bytes:
-        kept = b"".join(self._chunks)[-self._limit :]
-        return cut_mark(self._seen - len(kept)) + kept if self._seen > len(kept) else kept
+OnOutput = Callable[[bytes], None]
 
 
 class Excerpt:
-    def __init__(self, head_bytes: int, tail_bytes: int) -> None:
-        self._head_bytes = head_bytes
-        self._head = bytearray()
-        self._tail = Tail(tail_bytes)
+    def __init__(self, head_bytes: int, tail_bytes: int, forward_to: OnOutput | None = None) -> None:
+        """`forward_to` is given all the output as it arrives, including the part that the excerpt drops."""
+        self._head_bytes, self._tail_bytes, self._forward_to = head_bytes, tail_bytes, forward_to
+        self._head, self._tail = bytearray(), bytearray()
+        self._dropped = 0
 
     def add(self, data: bytes) -> None:
         room = self._head_bytes - len(self._head)
         self._head += data[:room]
-        self._tail.add(data[room:])
+        self._tail += data[room:]
+        if (excess := len(self._tail) - self._tail_bytes) > 0:
+            del self._tail[:excess]
+            self._dropped += excess
+        if self._forward_to:
+            self._forward_to(data)
+
+    def data(self) -> bytes:
+        mark = f"\n[... {self._dropped:,} bytes were cut here ...]\n".encode() if self._dropped else b""
+        return bytes(self._head + mark + self._tail)
 
     def text(self) -> str:
-        return (self._head + self._tail.marked()).decode(errors="replace")
+        return self.data().decode(errors="replace")

@@ -1,16 +1,17 @@
-"""All that an attempt leaves on record goes through here, where it is masked and held to its limits."""
+"""Everything that is recorded about an attempt passes through here, to be masked and kept within its size limits."""
 
 import threading
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any
 
 from trials.core.bundles import Bundle
 from trials.core.masking import Masker, StreamMasker
 from trials.core.outcomes import Phase
 from trials.core.records import ModelCall, PhaseTime, Usage
-from trials.runner.output import Tail
+from trials.runner.output import Excerpt
 
+# These are the ANSI styles of the lines that we add to a log.
 HEADING, NOTE, ALERT, COMMAND, PLAIN = "1;36", "2", "1;33", "1;32", "0"
 _TITLES = {
     Phase.ENVIRONMENT: "Environment",
@@ -20,14 +21,17 @@ _TITLES = {
 }
 
 
-class Journal(Protocol):
-    """Where the record goes. It is only ever handed masked data."""
+class Journal:
+    """Receives an attempt's record, already masked. This base class drops it, and a subclass keeps what it needs."""
 
-    def append(self, offset: int, data: bytes) -> None: ...
+    def append(self, offset: int, data: bytes) -> None:
+        """Add to the log."""
 
-    def add_step(self, number: int, step: dict[str, Any]) -> None: ...
+    def add_step(self, number: int, step: dict[str, Any]) -> None:
+        """Add a step to the trajectory."""
 
-    def update(self, **columns: Any) -> None: ...
+    def update(self, **columns: Any) -> None:
+        """Set columns of the attempt's row."""
 
 
 def now() -> str:
@@ -50,7 +54,7 @@ class Recorder:
         # The limit is per phase, so that an agent that floods its log cannot push the tests' output out of it.
         self._tail_bytes = log_limit_bytes // 16
         self._head_bytes = self._room = log_limit_bytes - self._tail_bytes
-        self._overflow: Tail | None = None
+        self._overflow: Excerpt | None = None
 
     @property
     def phase(self) -> Phase:
@@ -68,7 +72,7 @@ class Recorder:
         with self._lock:
             self._keep(self._stream.end())
             if self._overflow:
-                self._append(self._overflow.marked())
+                self._append(self._overflow.data())
             if not self._at_line_start:
                 self._append(b"\n")
             self._room, self._overflow = self._head_bytes, None
@@ -81,14 +85,14 @@ class Recorder:
             self._keep(self._stream.feed(data))
 
     def say(self, text: str, style: str = NOTE) -> None:
-        """A line of our own."""
+        """Add a line of our own to the log."""
         with self._lock:
             self._keep(self._stream.end())
             start = "" if self._at_line_start else "\n"
             self.write(f"{start}\x1b[0;{style}m{text}\x1b[0m\n".encode(errors="replace"))
 
     def step(self, step: dict[str, Any]) -> None:
-        """Add an ATIF step. Its `step_id` is set here, so that it runs on across the steps of a task."""
+        """Add a step to the trajectory. It is numbered here, so that the numbers continue across a task's steps."""
         with self._lock:
             self.step_count += 1
             self._journal.add_step(self.step_count, self.masker.json({**step, "step_id": self.step_count}))
@@ -110,7 +114,7 @@ class Recorder:
         self._append(head)
         if rest:
             if self._overflow is None:
-                self._overflow = Tail(self._tail_bytes)
+                self._overflow = Excerpt(0, self._tail_bytes)
                 self._append(b"\n[The log's limit is reached. The end of this phase's output follows when it ends.]\n")
             self._overflow.add(rest)
             self._at_line_start = rest.endswith(b"\n")

@@ -1,17 +1,17 @@
-"""One regrade's whole story: for each step, bring back what the agent left, and run the tests on it."""
+"""Runs one regrade: for each step, it restores what the agent left and runs the tests on that."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 
 from trials.core.outcomes import NO_REWARD, Outcome, Phase, Reason
 from trials.core.records import Verdict
+from trials.runner import environment
 from trials.runner.agents.base import Ending
 from trials.runner.assignment import Assignment
-from trials.runner.attempt import run_attempt
+from trials.runner.attempt import verdict_of
 from trials.runner.control import Fault
-from trials.runner.environment import Provider
+from trials.runner.provider import Provider
 from trials.runner.verification.baseline import Baseline
 from trials.runner.verification.handover import Handover, OpenSaved
 from trials.runner.verification.scoring import Score
@@ -20,51 +20,49 @@ from trials.runner.verification.verifier import Verification, verify_in, verify_
 
 @dataclass(frozen=True)
 class RegradeInputs:
-    """What is left of a finished attempt."""
-
     ending: Ending
-    steps: Sequence[str]  # those that the agent worked on
+    steps: Sequence[str]  # These are the steps that the agent worked on.
     open_saved: OpenSaved
-    images: Mapping[str, str]  # each step's snapshot
-    lost: Sequence[str]  # what ran then, which the tests may need
+    snapshots: Mapping[str, str]  # This maps each step to the name of its snapshot.
+    lost: Sequence[str]  # These ran during the first tests, but no snapshot can hold them.
 
 
-def run_regrade(work: Assignment, provider: Provider, remains: RegradeInputs) -> Verdict:
-    """Where the remains do not allow a verdict, the reason is `unknown` and the evidence says why."""
-    verdict = run_attempt(work, provider, partial(_story, remains))
-    if remains.lost and (verdict.outcome is Outcome.FAILED or verdict.reason in NO_REWARD):
+def run_regrade(work: Assignment, provider: Provider, inputs: RegradeInputs) -> Verdict:
+    """If the inputs do not allow a verdict, the reason is `unknown` and the evidence says why."""
+    verdict = verdict_of(work, lambda score: _run_steps(work, provider, inputs, score))
+    if inputs.lost and (verdict.outcome is Outcome.FAILED or verdict.reason in NO_REWARD):
         evidence = (
             "it does not pass, but a snapshot holds files, not running servers, and the first run also had "
-            f"{'; '.join(item[:100] for item in remains.lost[:3])}. If the tests look at files only, say so "
+            f"{'; '.join(item[:100] for item in inputs.lost[:3])}. If the tests look at files only, say so "
             "(--files-only)."
         )
         return Verdict(Reason.UNKNOWN, Phase.VERIFIER, evidence)
     return verdict
 
 
-def _story(remains: RegradeInputs, work: Assignment, provider: Provider, score: Score) -> None:
+def _run_steps(work: Assignment, provider: Provider, inputs: RegradeInputs, score: Score) -> None:
     for step in work.steps():
-        if step.step_name not in remains.steps:
+        if step.step_name not in inputs.steps:
             raise Fault(Reason.UNKNOWN, f"it now gets as far as the step {step.step_name}, which the agent never saw.")
         work.recorder.begin(Phase.VERIFIER, step.step_name)
-        grade = _from_artifacts if step.task.verifier.environment else _from_snapshot
-        score.add(step, remains.ending, grade(step, provider, remains))
+        verify = _from_artifacts if step.task.verifier.environment else _from_snapshot
+        score.add(step, inputs.ending, verify(step, provider, inputs))
         if score.is_final:
             break
 
 
-def _from_artifacts(step: Assignment, provider: Provider, remains: RegradeInputs) -> Verification:
-    try:
-        saved = Handover.from_saved(step, remains.open_saved)
-    except FileNotFoundError:
-        raise Fault(Reason.UNKNOWN, "not all of its artifacts were kept (EVALSITE_ARTIFACT_LIMIT_MB).") from None
-    with closing(saved):
-        return verify_separately(step, provider, saved)
+def _from_artifacts(step: Assignment, provider: Provider, inputs: RegradeInputs) -> Verification:
+    with closing(Handover()) as handover:
+        try:
+            handover.load(step, inputs.open_saved)
+        except FileNotFoundError:
+            raise Fault(Reason.UNKNOWN, "not all of its artifacts were kept (EVALSITE_ARTIFACT_LIMIT_MB).") from None
+        return verify_separately(step, provider, handover)
 
 
-def _from_snapshot(step: Assignment, provider: Provider, remains: RegradeInputs) -> Verification:
-    restored = step.task.environment.model_copy(update={"image": remains.images[step.step_name], "compose": None})
+def _from_snapshot(step: Assignment, provider: Provider, inputs: RegradeInputs) -> Verification:
+    restored = step.task.environment.model_copy(update={"image": inputs.snapshots[step.step_name], "compose": None})
     step = replace(step, task=step.task.within(restored))
-    with provider.start(step) as sandbox, closing(Baseline(sandbox)) as own:
-        own.take_from_snapshot()
-        return verify_in(step, sandbox, own, collects=False)
+    with environment.started(step, provider) as sandbox, closing(Baseline(sandbox)) as baseline:
+        baseline.take_from_snapshot()
+        return verify_in(step, sandbox, baseline, collects=False)

@@ -1,48 +1,51 @@
-"""What agents and the verifier may ask of the place where a task runs.
-
-A sandbox that is itself lost raises `Fault(ENVIRONMENT_FAILED)`. It never passes that off as a command's output.
-"""
+"""What agents and the verifier may ask of the place where a task runs. Each provider has its own kind of sandbox."""
 
 import io
-import posixpath
 import shlex
 import tarfile
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 from trials.formats import folders
-from trials.formats.tasks import task_inputs
 from trials.formats.tasks.spec import HealthCheck, Network
-from trials.runner.control import Deadline
+from trials.runner.control import Deadline, ProviderError
+from trials.runner.output import OnOutput
+
+if TYPE_CHECKING:
+    from trials.runner.terminal import Terminal
 
 ROOT = "0"
+# An empty name stands for the image's user, so callers replace it with that user first.
+ROOT_NAMES = ("", ROOT, "root")
 # Linux refuses a longer argument or variable.
 MAX_ARGUMENT_BYTES = 128_000
-TERMINAL_COLUMNS, TERMINAL_ROWS = 160, 40
+# A command's result keeps this much of the start and of the end of its output.
+EXCERPT_BYTES = (16_000, 48_000)
 
 
 @dataclass(frozen=True)
 class Command:
-    line: str  # for `bash -c`
-    user: str = ""  # empty: the image's
+    line: str  # It is run as by `bash -c`.
+    user: str = ""  # The default is the image's user.
     env: Mapping[str, str] = field(default_factory=dict)
-    workdir: str = ""  # empty: the task's
-    # A short script of ours, which starts no server. It runs without the helpers, so it needs no further process.
-    is_ours: bool = False
-    # The last line that a root script of ours prints. Its shell may then stay for the next command, saving a start.
-    stays_after: str = ""
+    workdir: str = ""  # The default is the task's working directory.
+    # An internal command is a short script of ours. It starts no server, so it runs without the helpers of run.sh.
+    internal: bool = False
+    # Once an internal command has printed this line, its shell may run the next command, which saves starting one.
+    reuse_shell_after: str = ""
 
 
 @dataclass(frozen=True)
 class ExecResult:
-    exit_code: int | None  # None: it was killed at its deadline
-    output: str  # its start and its end, if it was long
-    session: int | None = None  # names all that it started; None if it could not start
+    exit_code: int | None  # It is None if the command was killed at its deadline.
+    output: str  # The middle of long output is cut out.
+    session: int | None = None  # This identifies all that the command started. It is None if it could not start.
 
     @property
     def timed_out(self) -> bool:
@@ -55,133 +58,141 @@ class ExecResult:
 
 @dataclass(frozen=True)
 class SandboxFile:
-    path: str  # below the folder that was asked for; empty if a single file was
+    path: str  # It is relative to the folder that was asked for, and empty if a single file was asked for.
     size: int
-    mode: int
-    content: IO[bytes] | None  # None: a link or a device, which is never followed
-    link: str = ""  # where a symbolic link points
-    is_folder: bool = False
-    modified: float = 0
-    owner: tuple[int, int] = (0, 0)  # user and group
-    same_as: str = ""  # the earlier path to which it is a hard link
-
-    def as_member(self, top: str) -> tarfile.TarInfo:
-        """For a tar that puts it back as it was. `top` is the path that was asked for."""
-        info = tarfile.TarInfo(posixpath.join(top, self.path).strip("/"))
-        info.mode, info.mtime, (info.uid, info.gid) = self.mode, self.modified, self.owner
-        if self.is_folder:
-            info.type = tarfile.DIRTYPE
-        elif self.link:
-            info.type, info.linkname = tarfile.SYMTYPE, self.link
-        elif self.same_as:
-            info.type, info.linkname = tarfile.LNKTYPE, posixpath.join(top, self.same_as).strip("/")
-        else:
-            info.size = self.size
-        return info
+    content: IO[bytes] | None  # Only a plain file has content. Links are never followed.
+    member: tarfile.TarInfo  # This holds its type, mode, owner and time.
 
 
-class Terminal(Protocol):
-    """An interactive shell, which keeps its folder and variables from one line to the next."""
+class Stream(Protocol):
+    """The input and output of a running command, byte for byte. One thread may read while another writes or closes."""
 
-    is_open: bool
+    def read(self) -> bytes:
+        """Wait for output. The result is empty once the command has ended or the stream is closed."""
 
-    def type(self, keys: Sequence[str]) -> None:
-        """Each is text, or tmux's name for a key, such as Enter or C-x."""
+    def write(self, data: bytes) -> None:
+        """Send all of the data. This raises ConnectionError if the stream is known to be broken."""
 
-    def watch(self, seconds: float, on_output: Callable[[bytes], None]) -> None: ...
-
-    def run(self, line: str, deadline: Deadline, on_output: Callable[[bytes], None]) -> ExecResult:
-        """Type a line and wait for its end. At the deadline, the shell is killed."""
-
-    def kill(self) -> None: ...
+    def close(self) -> None:
+        """End the command's input and stop reading its output."""
 
 
-class Sandbox(Protocol):
+class Sandbox(ABC):
+    """A sandbox that is itself lost raises ProviderError. It never passes that off as a command's output."""
+
     image_id: str
     workdir: str
-    terminal: Terminal | None  # the one that was last opened
-    user: str  # the image's; empty for root
-    runs_services: bool  # it started something of the image's or the task's
-    healthcheck: HealthCheck | None  # the image's own, if that has yet to be awaited
+    user = ""  # This is the image's user, and is empty for root.
+    runs_services = False  # This says whether an entry point or a command of the task's own was started.
+    healthcheck: HealthCheck | None = None  # This is the image's own check, if it has yet to be awaited.
+    has_run_anything = False
+    terminal: "Terminal | None" = None  # This is the terminal that was opened last.
 
-    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> ExecResult:
+    @abstractmethod
+    def run(self, command: Command, deadline: Deadline, on_output: OnOutput | None = None) -> ExecResult:
         """The sandbox itself ends the command at the deadline, even if the worker is stalled by then."""
 
-    def kill(self, sessions: Collection[int], user: str) -> None:
-        """End all that these commands started, but for the servers that they deliberately detached."""
+    @abstractmethod
+    def open_stream(self, command: Command, tty: bool = False) -> Stream:
+        """Start a command that has no time limit. Its standard error is dropped, unless it has a terminal (`tty`)."""
 
+    @abstractmethod
+    def kill(self, sessions: Collection[int], user: str) -> None:
+        """End all that these commands started, except servers that they detached with setsid or nohup."""
+
+    @abstractmethod
     def upload(self, tar: IO[bytes]) -> None:
         """Unpack a tar at the root."""
 
-    def download(self, path: str, with_folders: bool = False) -> AbstractContextManager[Iterator[SandboxFile]]:
-        """The files at a path, as they stream in. There are none if it does not exist."""
+    @abstractmethod
+    def download_tar(self, path: str) -> AbstractContextManager[IO[bytes] | None]:
+        """Stream a tar whose first member is the path, under its base name. Gives None if the path does not exist."""
 
-    def ran_out_of_memory(self) -> bool: ...
-
-    def open_terminal(self, user: str, env: Mapping[str, str]) -> Terminal: ...
-
+    @abstractmethod
     def set_network(self, policy: Network) -> None:
-        """For all of the task's services. They still reach each other."""
+        """Apply a policy to all of the task's services. They still reach each other."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """End all that runs in this sandbox. The task's other services go on."""
+
+    @abstractmethod
+    def changed_paths(self) -> Mapping[str, str]:
+        """Map each path that differs from the image to `added`, `modified` or `deleted`."""
+
+    def ran_out_of_memory(self) -> bool:
+        return False
 
     def service(self, name: str) -> "Sandbox":
-        """Another of the task's Compose services."""
+        """Get another of the task's Compose services."""
+        raise ProviderError(f"The task names the service {name!r}, which was not started.")
 
-    def stop(self) -> None:
-        """End all that runs in it. Other services go on."""
+    @contextmanager
+    def download(self, path: str, with_folders: bool = False) -> Iterator[Iterator[SandboxFile]]:
+        """Give the files at a path as they stream in. There are none if the path does not exist."""
+        with self.download_tar(path) as tar:
+            try:
+                yield _files_in(tar, with_folders) if tar else iter(())
+            except tarfile.TarError as error:
+                raise ProviderError(f"The copy of {path} broke off: {error}") from None
+
+
+def _files_in(tar: IO[bytes], with_folders: bool) -> Iterator[SandboxFile]:
+    with tarfile.open(fileobj=tar, mode="r|") as archive:
+        for member in archive:
+            if with_folders or not member.isdir():
+                content = archive.extractfile(member) if member.isfile() else None
+                yield SandboxFile(member.name.partition("/")[2], member.size, content, member)
 
 
 def as_if_typed(line: str) -> str:
-    """Run a command with what a terminal's shell would have read first: the profile and .bashrc."""
+    """Wrap a command so that the profile and .bashrc are read first, as in a terminal."""
     return f"exec bash -lic {shlex.quote(f'exec {line} 2>&1')} 2>/dev/null"
 
 
+@dataclass(frozen=True)
 class Upload:
-    """What to put into a sandbox. It all goes in one call, since each call costs as much as a command."""
+    """Files to put into a sandbox. They all go in one call, since each call costs as much as a command."""
 
-    def __init__(self, archive: tarfile.TarFile) -> None:
-        self._archive = archive
+    archive: tarfile.TarFile
 
     def folder(self, source: Path, target: str, executable: Collection[str] = ()) -> None:
-        folders.add_to_tar(self._archive, source, target.strip("/"), executable)
-
-    def task_inputs(self, task_folder: Path, folder: str, target: str, executable: Collection[str] = ()) -> None:
-        """A task's tests or solution."""
-        task_inputs.add_to_tar(self._archive, task_folder, folder, target.strip("/"), executable)
+        folders.add_to_tar(self.archive, source, target.strip("/"), executable)
 
     def open_folder(self, target: str) -> None:
-        """A folder that any user may write to."""
-        info = self._info(target, 0o777)
-        info.type = tarfile.DIRTYPE
-        self._archive.addfile(info)
+        """Add an empty folder that any user may write to."""
+        member = _member(target, 0o777)
+        member.type = tarfile.DIRTYPE
+        self.archive.addfile(member)
 
     def file(self, target: str, content: bytes, mode: int = 0o644) -> None:
-        info = self._info(target, mode)
-        info.size = len(content)
-        self._archive.addfile(info, io.BytesIO(content))
+        self.archive.addfile(_member(target, mode, len(content)), io.BytesIO(content))
 
     def copy(self, source: Path, target: str) -> None:
-        """A file of any size."""
         status = source.stat()
-        info = self._info(target, folders.kept_mode(status.st_mode))
-        info.size, info.mtime = status.st_size, int(status.st_mtime)
+        member = _member(target, folders.kept_mode(status.st_mode), status.st_size)
+        member.mtime = int(status.st_mtime)
         with source.open("rb") as content:
-            self._archive.addfile(info, content)
+            self.archive.addfile(member, content)
 
-    def member(self, info: tarfile.TarInfo, content: IO[bytes] | None) -> None:
-        self._archive.addfile(info, content)
 
-    def _info(self, target: str, mode: int) -> tarfile.TarInfo:
-        info = tarfile.TarInfo(target.strip("/"))
-        info.mode, info.mtime = mode, int(time.time())
-        return info
+def _member(target: str, mode: int, size: int = 0) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(target.strip("/"))
+    member.mode, member.size, member.mtime = mode, size, int(time.time())
+    return member
 
 
 @contextmanager
-def uploading(sandbox: Sandbox) -> Iterator[Upload]:
+def packing(send: Callable[[IO[bytes]], None]) -> Iterator[Upload]:
+    """Collect files into a tar, and send it unless it is empty."""
     with SpooledTemporaryFile(4 << 20) as packed:
         with tarfile.open(fileobj=packed, mode="w") as archive:
             yield Upload(archive)
             is_empty = not archive.getmembers()
         if not is_empty:
             packed.seek(0)
-            sandbox.upload(packed)
+            send(packed)
+
+
+def uploading(sandbox: Sandbox) -> AbstractContextManager[Upload]:
+    return packing(sandbox.upload)

@@ -1,22 +1,20 @@
-"""An interactive shell in a container, for solutions that are keystrokes. It needs no tmux in the image."""
+"""An interactive shell in a sandbox, for solutions that are keystrokes. It needs no tmux in the image."""
 
 import re
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
-from trials.core.outcomes import Reason
-from trials.runner.control import POLL_SEC, Deadline, Fault, Stop
-from trials.runner.docker.execs import close_stream
-from trials.runner.output import Excerpt, Tail
-from trials.runner.sandbox import TERMINAL_COLUMNS, TERMINAL_ROWS, Command, ExecResult
+from trials.runner.control import POLL_SEC, Deadline, ProviderError, Stop
+from trials.runner.output import Excerpt, OnOutput
+from trials.runner.sandbox import EXCERPT_BYTES, Command, ExecResult, Sandbox
 
-_START = f'read -r go; cd "$1" 2>/dev/null; stty cols {TERMINAL_COLUMNS} rows {TERMINAL_ROWS}; echo ready; exec bash -l'
+COLUMNS, ROWS = 160, 40
+_START = f"stty cols {COLUMNS} rows {ROWS}; echo ready; exec bash -l"
 _START_TIMEOUT_SEC = 60
 _UNREAD_BYTES = 16 << 20
-# tmux's names, with what a terminal of its kind sends for them.
+# These are tmux's names for keys, with the bytes that its kind of terminal sends for them.
 _KEYS = {
     **{"enter": "\r", "kpenter": "\r", "escape": "\x1b", "tab": "\t", "space": " ", "bspace": "\x7f", "btab": "\x1b[Z"},
     **{name: f"\x1bO{code}" for name, code in zip(("up", "down", "right", "left"), "ABCD", strict=True)},
@@ -28,7 +26,7 @@ _KEYS = {
 
 
 def key_bytes(key: str) -> bytes:
-    """What is not the name of a key is text."""
+    """Anything that is not the name of a key is sent as text."""
     if control := re.fullmatch(r"(?:[Cc]-|\^)([@-_a-z])", key):
         return bytes([ord(control[1]) & 0x1F])
     if key[:2] in ("M-", "m-") and (len(key) == 3 or key[2:].lower() in _KEYS):
@@ -36,49 +34,39 @@ def key_bytes(key: str) -> bytes:
     return _KEYS.get(key.lower(), key).encode(errors="replace")
 
 
-class DockerTerminal:
-    def __init__(self, api: Any, container: str, shell: Command, stop: Stop, kill: Callable[[int], None]) -> None:
-        self._stop, self._kill = stop, kill
+class Terminal:
+    """It keeps its working directory and variables from one line to the next."""
+
+    def __init__(self, sandbox: Sandbox, user: str, env: Mapping[str, str], stop: Stop) -> None:
+        self._sandbox, self._user, self._stop = sandbox, user, stop
         self._session: int | None = None
-        self._unread, self._arrived = Tail(_UNREAD_BYTES), threading.Condition()
+        self._unread, self._arrived = Excerpt(0, _UNREAD_BYTES), threading.Condition()
+        self._stream = sandbox.open_stream(Command(_START, user, {"TERM": "screen", **env}), tty=True)
         self.is_open = True
-        arguments = ["sh", "-c", _START, "evalsite", shell.workdir]
-        env = {"TERM": "screen", **shell.env}
-        made = api.exec_create(
-            container, arguments, stdin=True, tty=True, user=shell.user, environment=env, workdir="/"
-        )
-        self._stream = api.exec_start(made["Id"], tty=True, socket=True)
-        self._socket = getattr(self._stream, "_sock", self._stream)
-        self._socket.settimeout(POLL_SEC)
         threading.Thread(target=self._read_to_the_end, daemon=True).start()
-        self._knock()
-        if (started := self.run(":", Deadline(_START_TIMEOUT_SEC), lambda data: None)).session is None:
-            self.close()
-            raise Fault(Reason.ENVIRONMENT_FAILED, f"No shell started in the container. {started.output[-500:]}")
+        self._await_shell()
+        sandbox.terminal = self
 
     def type(self, keys: Sequence[str]) -> None:
-        data = b"".join(map(key_bytes, keys))
-        patience = Deadline(_START_TIMEOUT_SEC)
-        while data and self.is_open and not patience.passed:
-            self._stop.check()
-            with suppress(OSError):  # the reader sees it if the shell has gone
-                data = data[self._socket.send(data) :]
+        """Each item is text, or tmux's name for a key, such as Enter or C-x."""
+        with suppress(ConnectionError):  # The reading thread notices that the shell has gone.
+            self._stream.write(b"".join(map(key_bytes, keys)))
 
-    def watch(self, seconds: float, on_output: Callable[[bytes], None]) -> None:
+    def watch(self, seconds: float, on_output: OnOutput) -> None:
         self._stop.sleep(seconds)
-        on_output(self._take(0))
+        on_output(self._take_output(0))
 
-    def run(self, line: str, deadline: Deadline, on_output: Callable[[bytes], None]) -> ExecResult:
-        # The mark is an escape sequence that terminals do not show, and the echo of its command cannot match it.
+    def run(self, line: str, deadline: Deadline, on_output: OnOutput | None = None) -> ExecResult:
+        """Type a line and wait for it to end. At the deadline, the shell is killed."""
+        # The end is marked by an escape sequence, which terminals hide and the echo of the line cannot match.
         token = secrets.token_hex(4)
         mark = re.compile(rb"\x1b\]%s;(\d+);(\d+)\x07" % token.encode())
         self.type([f"{line}{'' if line.rstrip().endswith((';', '&')) else ';'} printf '\\e]{token};%s;%s\\a' $? $$\r"])
-        output, recent = Excerpt(16_000, 48_000), b""
+        output, recent = Excerpt(*EXCERPT_BYTES, on_output), b""
         while not deadline.passed:
             self._stop.check()
-            was_open, data = self.is_open, self._take(POLL_SEC)
+            was_open, data = self.is_open, self._take_output(POLL_SEC)
             output.add(data)
-            on_output(data)
             if found := mark.search(recent := recent[-64:] + data):
                 self._session = self._session or int(found[2])
                 deadline.check_undisturbed()
@@ -90,38 +78,31 @@ class DockerTerminal:
 
     def kill(self) -> None:
         if self._session:
-            self._kill(self._session)
-        self.close()
-
-    def close(self) -> None:
+            self._sandbox.kill([self._session], self._user)
         self.is_open = False
+        self._stream.close()
 
-    def _knock(self) -> None:
-        """What is typed while the engine still sets the terminal up can be lost."""
+    def _await_shell(self) -> None:
+        """Keys that are typed while the terminal is being set up can be lost, so press Enter until it answers."""
         patience, heard = Deadline(_START_TIMEOUT_SEC), b""
         while b"ready" not in heard and self.is_open and not patience.passed:
             self.type(["Enter"])
             self._stop.sleep(0.2)
-            heard += self._take(0)
+            heard += self._take_output(0)
+        if (started := self.run(":", Deadline(_START_TIMEOUT_SEC))).session is None:
+            raise ProviderError(f"No shell started in the container. {started.output[-500:]}")
 
-    def _take(self, patience_sec: float) -> bytes:
+    def _take_output(self, patience_sec: float) -> bytes:
         with self._arrived:
-            if not (data := self._unread.marked()) and self._arrived.wait(patience_sec):
-                data = self._unread.marked()
-            self._unread = Tail(_UNREAD_BYTES)
+            data = self._arrived.wait_for(lambda: self._unread.data(), patience_sec)
+            self._unread = Excerpt(0, _UNREAD_BYTES)
             return data
 
     def _read_to_the_end(self) -> None:
-        """Also while no one watches, or a server in the foreground would block on its output."""
-        while self.is_open:
-            try:
-                data = self._socket.recv(1 << 16)
-            except TimeoutError:
-                continue
-            except OSError:
-                data = b""
+        """Output is read even while no one watches, or a server in the foreground would block on it."""
+        while data := self._stream.read():
             with self._arrived:
                 self._unread.add(data)
-                self.is_open &= bool(data)
                 self._arrived.notify()
-        close_stream(self._stream)
+        self.is_open = False
+        self._stream.close()

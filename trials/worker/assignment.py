@@ -1,71 +1,96 @@
-"""Turns a claimed attempt into the runner's assignment. Here, and nowhere before, keys get their values."""
+"""Turns a claimed attempt into the runner's assignment. Keys get their values here, and no earlier."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from django.conf import settings
 
+from trials.agents import installed
+from trials.agents.kinds import AgentKind
 from trials.core import variables
 from trials.core.masking import Masker, is_secret_name, looks_like_secret
 from trials.core.outcomes import Reason
 from trials.formats.tasks.discovery import read_task
 from trials.formats.tasks.spec import TaskSpec, unsupported_refusal
-from trials.models import Attempt
+from trials.models import Attempt, Task
+from trials.runner.agents.config import AgentConfig
 from trials.runner.assignment import Assignment
 from trials.runner.control import Fault, Stop
+from trials.runner.model_calls import service
 from trials.runner.recorder import Journal, Recorder
 from trials.storage import task_files
-from trials.worker import equipping, pinning
+from trials.worker import pinning
 
 
 class Keyring:
+    """The variables that this worker may hand to agents and tasks, and the masker that keeps keys off the record."""
+
     def __init__(self, given: Mapping[str, str]) -> None:
-        """`given` holds the keys from a command line, which exist in this process's memory alone."""
+        """`given` holds the keys from a command line, which exist only in this process's memory."""
         self.values = variables.offered(os.environ, settings.ALLOWED_TASK_VARIABLES) | dict(given)
         self.fingerprints = {name: variables.fingerprint(name, value) for name, value in self.values.items()}
         self.masker = Masker(
             value
             for name, value in self.values.items()
-            # A number under a name such as TOKEN_LIMIT is no key, and masking it would garble other numbers.
+            # A number under a name such as TOKEN_LIMIT is not a key, and masking it would garble other numbers.
             if name in given or looks_like_secret(value) or (is_secret_name(name) and not value.isdecimal())
         )
 
+    def recorder(self, journal: Journal) -> Recorder:
+        return Recorder(journal, self.masker, settings.LOG_LIMIT_MB << 20, settings.ARTIFACT_LIMIT_MB << 20)
 
-def recorder_for(journal: Journal, keyring: Keyring) -> Recorder:
-    return Recorder(journal, keyring.masker, settings.LOG_LIMIT_MB << 20, settings.ARTIFACT_LIMIT_MB << 20)
 
-
-def assign(attempt: Attempt, keyring: Keyring, recorder: Recorder, stop: Stop) -> Assignment:
-    """The attempt comes with its trial, task, entry and job, so this touches no database."""
-    trial, job, entry = attempt.trial, attempt.trial.job, attempt.trial.own_entry
-    materials = pinning.materials(attempt, keyring.values)
-    folder = task_files.local_copy(trial.task.digest)
-    spec = _spec(trial.task.digest, trial.task.name)
-    if spec.unsupported:  # an earlier release may have stored the task without noticing
+def assign_task(attempt: Attempt, task: Task, keyring: Keyring, recorder: Recorder, stop: Stop) -> Assignment:
+    """This is all that a regrade needs. Related rows were loaded with the claim, so it does not touch the database."""
+    trial, spec, allowed = attempt.trial, _spec(task.digest, task.name), settings.ALLOWED_TASK_VARIABLES
+    if spec.unsupported:  # An earlier release may have stored the task without noticing.
         raise Fault(Reason.ENVIRONMENT_FAILED, unsupported_refusal(spec.unsupported))
-    allowed = settings.ALLOWED_TASK_VARIABLES
     if unread := variables.withheld(spec.variable_templates, os.environ, allowed):
         raise Fault(Reason.ENVIRONMENT_FAILED, variables.withheld_message(f"The task {spec.name}", unread))
     return Assignment(
         attempt_id=attempt.pk,
         task=spec,
-        task_folder=folder,
-        overrides=job.overrides | entry.overrides,
-        trusted=trial.task.dataset.trusted,
-        reward_key=trial.task.dataset.reward_key,
-        agent=entry.agent,
-        model=entry.model,
-        options=materials.options,
-        agent_config=equipping.kit_for(attempt, keyring.values, materials),
-        queued_at=(trial.queued_at or job.created_at).timestamp(),
-        backoff_sec=settings.BACKOFF_SEC,
-        list_changes=settings.LIST_CHANGES,
+        task_folder=task_files.local_copy(task.digest),
         recorder=recorder,
         stop=stop,
-        agent_variables=equipping.agent_variables(attempt, keyring.values),
-        keys=keyring.values,
+        overrides=trial.job.overrides | trial.own_entry.overrides,
+        reward_key=task.dataset.reward_key,
+        trusted=task.dataset.trusted,
         allowed_variables={name: value for name, value in keyring.values.items() if name in allowed},
+        queued_at=(trial.queued_at or trial.job.created_at).timestamp(),
+    )
+
+
+def assign_agent(attempt: Attempt, keyring: Keyring, recorder: Recorder, stop: Stop) -> Assignment:
+    entry, saved = attempt.trial.own_entry, attempt.config.get("saved_agent", {})
+    pinned = pinning.materials(attempt, keyring.values)
+    work = assign_task(attempt, attempt.trial.task, keyring, recorder, stop)
+    # The job's variables take precedence over a saved agent's own.
+    given = variables.resolve(saved.get("variables", {}) | attempt.trial.job.variables, keyring.values)
+    kind = installed.lookup(saved.get("base") or entry.agent) or AgentKind(entry.agent, "", runner="")
+    options = kind.with_defaults(pinned.options) | {name: saved[name] for name in ("run", "setup") if saved}
+    config = AgentConfig(
+        runner=kind.runner,
+        options=options,
+        service=service.resolve(entry.model, attempt.config, options.get("api_base"), given, keyring.values),
+        files=task_files.local_copy(saved["files_digest"]) if saved.get("files_digest") else None,
+        cache=settings.AGENT_CACHE,
+        harbor_python=settings.HARBOR_PYTHON,
+        own_folders=tuple(pinned.folders),
+        own_class=pinned.own_class,
+        watched=pinned.watched,
+    )
+    return replace(
+        work,
+        agent=entry.agent,
+        model=entry.model,
+        options=pinned.options,
+        agent_config=config,
+        agent_variables=given,
+        backoff_sec=settings.BACKOFF_SEC,
+        list_changes=settings.LIST_CHANGES,
     )
 
 

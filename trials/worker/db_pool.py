@@ -12,10 +12,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 DATABASE_AWAY = (OperationalError, InterfaceError)
-_THREADS = 2
 _PATIENCE_SEC = 600
 
 logger = logging.getLogger(__name__)
+_threads = ThreadPoolExecutor(2, thread_name_prefix="db-pool")
 
 
 def _reconnect(state: tenacity.RetryCallState) -> None:
@@ -24,7 +24,7 @@ def _reconnect(state: tenacity.RetryCallState) -> None:
 
 
 # A verdict that took an hour is worth waiting for a database that restarts.
-patiently = tenacity.Retrying(
+patiently = tenacity.retry(
     retry=tenacity.retry_if_exception_type(DATABASE_AWAY),
     wait=tenacity.wait_exponential(0.2, max=5),
     stop=tenacity.stop_after_delay(_PATIENCE_SEC),
@@ -33,9 +33,5 @@ patiently = tenacity.Retrying(
 )
 
 
-class Clerk:
-    def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="clerk")
-
-    def do(self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return self._threads.submit(lambda: patiently.copy()(work, *args, **kwargs)).result()
+def call(function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    return _threads.submit(patiently(function), *args, **kwargs).result()

@@ -1,4 +1,4 @@
-"""Writes the logs, steps and progress of all running attempts, in one transaction per moment."""
+"""Writes the logs, steps and progress of all running attempts, in one transaction for all of them."""
 
 import logging
 import threading
@@ -11,6 +11,7 @@ from django.db import transaction
 from trials.core.outcomes import Outcome
 from trials.events import outbox
 from trials.models import Attempt, LogChunk, Step
+from trials.runner.recorder import Journal
 from trials.worker.db_pool import DATABASE_AWAY, patiently
 
 _PAUSE_SEC = 0.02
@@ -33,54 +34,65 @@ class _Pending:
         return log + steps + [_Pending(columns={name: value}) for name, value in self.columns.items()]
 
 
-class Scribe:
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._pending: dict[int, _Pending] = {}
-        self._being_written: dict[int, _Pending] = {}
-        threading.Thread(target=self._write_forever, name="scribe", daemon=True).start()
+# These hold what waits to be written and what is being written, by attempt. `_changed` guards both.
+_pending: dict[int, _Pending] = {}
+_being_written: dict[int, _Pending] = {}
+_changed = threading.Condition()
 
-    def append(self, attempt_id: int, offset: int, data: bytes) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._pending_of(attempt_id).log) < _MAX_PENDING_BYTES)
-            pending = self._pending_of(attempt_id)
+
+class AttemptJournal(Journal):
+    def __init__(self, attempt_id: int) -> None:
+        self._id = attempt_id
+        with _changed:
+            if not _writer.is_alive():
+                _writer.start()
+
+    def append(self, offset: int, data: bytes) -> None:
+        with _changed:
+            _changed.wait_for(lambda: len(self._own().log) < _MAX_PENDING_BYTES)
+            pending = self._own()
             pending.offset = offset - len(pending.log)
             pending.log += data
 
-    def add_step(self, attempt_id: int, number: int, step: dict[str, Any]) -> None:
-        with self._changed:
-            self._pending_of(attempt_id).steps[number] = step
+    def add_step(self, number: int, step: dict[str, Any]) -> None:
+        with _changed:
+            self._own().steps[number] = step
 
-    def update(self, attempt_id: int, columns: dict[str, Any]) -> None:
-        with self._changed:
-            self._pending_of(attempt_id).columns.update(columns)
+    def update(self, **columns: Any) -> None:
+        with _changed:
+            self._own().columns.update(columns)
 
-    def flush(self, attempt_id: int) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: attempt_id not in self._pending and attempt_id not in self._being_written)
+    def flush(self) -> None:
+        with _changed:
+            _changed.wait_for(lambda: self._id not in _pending and self._id not in _being_written)
 
-    def _pending_of(self, attempt_id: int) -> _Pending:
-        if attempt_id not in self._pending:
-            self._pending[attempt_id] = _Pending()
-            self._changed.notify_all()
-        return self._pending[attempt_id]
+    def _own(self) -> _Pending:
+        if self._id not in _pending:
+            _pending[self._id] = _Pending()
+            _changed.notify_all()
+        return _pending[self._id]
 
-    def _write_forever(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._pending)
-                self._being_written, self._pending = self._pending, {}
-            _store(self._being_written)
-            with self._changed:
-                self._being_written = {}
-                self._changed.notify_all()
-            time.sleep(_PAUSE_SEC)
+
+def _write_forever() -> None:
+    while True:
+        with _changed:
+            _changed.wait_for(lambda: _pending)
+            _being_written.update(_pending)
+            _pending.clear()
+        _store(_being_written)
+        with _changed:
+            _being_written.clear()
+            _changed.notify_all()
+        time.sleep(_PAUSE_SEC)
+
+
+_writer = threading.Thread(target=_write_forever, name="output-writer", daemon=True)
 
 
 def _store(batch: dict[int, _Pending]) -> None:
     """If the database refuses the batch, its parts go in one by one, so that only what it refuses is lost."""
     try:
-        patiently.copy()(_write, batch)
+        _write(batch)
     except DATABASE_AWAY:
         logger.exception("Output of the attempts %s could not be stored", list(batch))
     except Exception:
@@ -92,32 +104,18 @@ def _store(batch: dict[int, _Pending]) -> None:
             _store(part)
 
 
+@patiently
 @transaction.atomic
 def _write(batch: dict[int, _Pending]) -> None:
-    # The fence: once an attempt has ended, a worker that was presumed dead cannot add to it.
+    # Once an attempt has ended, a worker that was presumed dead cannot add to it.
     running = Attempt.objects.select_for_update().filter(pk__in=batch, outcome=Outcome.RUNNING).order_by("pk")
     allowed = {attempt_id: batch[attempt_id] for attempt_id in running.values_list("pk", flat=True)}
     chunks = [LogChunk(attempt_id=pk, offset=new.offset, data=bytes(new.log)) for pk, new in allowed.items() if new.log]
     steps = [Step(attempt_id=pk, number=n, data=step) for pk, new in allowed.items() for n, step in new.steps.items()]
-    # A commit whose answer was lost is sent again.
+    # Conflicts are ignored because a commit whose answer was lost is sent again.
     LogChunk.objects.bulk_create(chunks, ignore_conflicts=True)
     Step.objects.bulk_create(steps, ignore_conflicts=True)
     for attempt_id, new in allowed.items():
         if new.columns:
             outbox.phase_events(attempt_id, new.columns.get("phases", ()))
             Attempt.objects.filter(pk=attempt_id).update(**new.columns)
-
-
-@dataclass(frozen=True)
-class AttemptJournal:
-    scribe: Scribe
-    attempt_id: int
-
-    def append(self, offset: int, data: bytes) -> None:
-        self.scribe.append(self.attempt_id, offset, data)
-
-    def add_step(self, number: int, step: dict[str, Any]) -> None:
-        self.scribe.add_step(self.attempt_id, number, step)
-
-    def update(self, **columns: Any) -> None:
-        self.scribe.update(self.attempt_id, columns)

@@ -1,4 +1,4 @@
-"""Pins a lane at its first attempt, and gives each attempt what was pinned. See `trials.jobs.entries.pins`."""
+"""Records an entry's code, files and variables at its first attempt in a job, and holds later attempts to them."""
 
 import threading
 from collections.abc import Mapping
@@ -21,16 +21,16 @@ from trials.models import Attempt, Entry, Lane, Trial
 from trials.runner.agents.python_class.loading import OwnClass
 from trials.runner.control import Fault
 from trials.storage import mutex
-from trials.worker.db_pool import Clerk
+from trials.worker import db_pool
 
 _KEPT_CLASSES = 64
 _KEPT_FILE_BYTES = 4 << 20
 
-# What this worker has run, so that a job goes on as it began when its files are edited.
+# The worker keeps the classes and files that it has run, so that a job goes on as it began if they are edited.
 _classes: LRUCache[tuple[str, str, str], OwnClass] = LRUCache(_KEPT_CLASSES)
 _contents: LRUCache[str, bytes] = LRUCache(16 * _KEPT_FILE_BYTES, getsizeof=len)
-_keeping = threading.Lock()
-_pinning: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()  # by job
+_cache_mutex = threading.Lock()
+_pinning: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()  # There is one mutex for each job.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _Found:
 
 @dataclass
 class Materials:
-    """What an attempt runs with."""
+    """The options, folders and code that an attempt runs with, as they were pinned."""
 
     options: Mapping[str, Any]
     folders: list[Path]
@@ -50,21 +50,21 @@ class Materials:
     watched: dict[Path, str] = field(default_factory=dict)
 
 
-def pin(attempt: Attempt, keys: Mapping[str, str], clerk: Clerk) -> None:
+def pin(attempt: Attempt, keys: Mapping[str, str]) -> None:
     """Afterwards the attempt's trial has its final entry, whichever attempt pinned it."""
     trial = attempt.trial
     if not pins.apply_to(trial.own_entry.agent, trial.job.variables):
         return
-    with _keeping:
+    with _cache_mutex:
         turn = _pinning.setdefault(trial.job_id, threading.Lock())
-    if not clerk.do(_unpinned, trial):
+    if not db_pool.call(_unpinned, trial):
         return
     with turn:
-        waiting = clerk.do(_unpinned, trial)
+        waiting = db_pool.call(_unpinned, trial)
         found = {entry: _look(entry, saved, trial.job.variables, keys) for entry, saved in waiting.items()}
         # A worker that lacks the agent leaves the lane for one that has it.
         if found and None not in found.values():
-            clerk.do(_record, trial, found)
+            db_pool.call(_record, trial, found)
 
 
 def materials(attempt: Attempt, keys: Mapping[str, str]) -> Materials:
@@ -111,7 +111,7 @@ def _look(
             found[pins.CODE] = own_class.code.digest
             if version := own_class.version():
                 found[pins.VERSION] = version
-            with _keeping:
+            with _cache_mutex:
                 _classes[entry.agent, own_class.code.digest, version] = own_class
         elif agent_code.top_name(path) != "harbor":
             return None
@@ -128,7 +128,7 @@ def _look(
 def _names_that_count(
     entry: Entry, saved: Mapping[str, Any], job_variables: Mapping[str, str], keys: Mapping[str, str]
 ) -> list[str]:
-    """The worker's variables that reach the agent or say where its model is served, except keys."""
+    """Name the worker's variables that reach the agent or say where its model is served, except keys."""
     given = saved.get("saved_agent", {}).get("variables", {}) | dict(job_variables)
     read = variables.names_read(variables.without_keys(given, keys).values())
     names = [name for name in read if not variables.is_key(name, keys.get(name, "unset"))]
@@ -174,10 +174,10 @@ def _move(job_id: int, entry: Entry, found: _Found) -> None:
 def _pinned_class(entry: Entry) -> OwnClass:
     digest, version = entry.pins[pins.CODE], entry.pins.get(pins.VERSION, "")
     today = OwnClass(entry.agent, settings.AGENT_FOLDERS)
-    with _keeping:
+    with _cache_mutex:
         kept = _classes.get((entry.agent, digest, version))
     if today.code and today.code.digest == digest and (kept or today.version() == version):
-        with _keeping:
+        with _cache_mutex:
             return _classes.setdefault((entry.agent, digest, version), today)
     if kept and kept.code and today.code and kept.code.data == today.code.data and kept.runs_in_the_worker:
         return kept
@@ -188,14 +188,14 @@ def _keep_content(path: Path, digest: str) -> None:
     if digest not in _contents and path.is_file() and path.stat().st_size <= _KEPT_FILE_BYTES:
         content = path.read_bytes()
         if option_files.digest(path) == digest:
-            with _keeping:
+            with _cache_mutex:
                 _contents[digest] = content
 
 
 def _copy_of(text: str, digest: str) -> Path:
-    """A file as it was pinned, for when the one that the option names has changed."""
+    """Write out a file as it was pinned, because the one that the option names has changed."""
     copy: Path = settings.AGENT_CACHE / "pinned" / digest / Path(text).name
-    with _keeping:
+    with _cache_mutex:
         if (content := _contents.get(digest)) is None:
             raise _changed(text)
         if option_files.digest(copy) != digest:

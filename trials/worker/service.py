@@ -6,33 +6,29 @@ import socket
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import count
 
 from celery import current_app
 from celery.worker import state as celery_state
-from django.conf import settings
 from django.db import connection
 from django.utils import timezone
 
 from trials.core.outcomes import Reason
-from trials.core.records import Verdict
 from trials.jobs import lifecycle, scheduling
 from trials.jobs.waking import wake
-from trials.models import Attempt, Installation, Job, Worker
-from trials.runner.docker.engine import Engine
-from trials.runner.docker.images import Images
-from trials.runner.docker.networks import Networks
-from trials.runner.docker.provider import DockerProvider
-from trials.runner.environment import Provider
-from trials.worker import celery_tasks
+from trials.models import Attempt, Job, Worker
+from trials.regrading.snapshots import awaiting_removal
+from trials.runner.control import ProviderError
+from trials.runner.provider import Provider
+from trials.worker import attempts, celery_tasks, db_pool, providers, regrades
 from trials.worker.assignment import Keyring
-from trials.worker.attempts import Attempts
-from trials.worker.background import cleanup, connection_testing, reaper
+from trials.worker.background import cleanup, connection_testing, reaper, snapshots
 from trials.worker.background.event_delivery import EventDelivery
-from trials.worker.background.health import Janitor
-from trials.worker.background.snapshots import SnapshotKeeper
-from trials.worker.db_pool import DATABASE_AWAY, Clerk
-from trials.worker.regrades import Regrades
-from trials.worker.work_queue import Claim, WorkQueue
+from trials.worker.background.health import Health
+from trials.worker.background.periodic import Periodic
+from trials.worker.work_queue import WorkQueue
 
 DEFAULT_SLOTS = 16
 _TICK_SEC = 0.2
@@ -46,24 +42,12 @@ class WorkerService:
     def __init__(
         self, slots: int = DEFAULT_SLOTS, keys: Mapping[str, str] | None = None, provider: Provider | None = None
     ) -> None:
-        self._slots, self._keyring, self._clerk = slots, Keyring(keys or {}), Clerk()
-        engine = Engine(Installation.get().label)
-        images = Images(engine, settings.HOME / "locks")
-        networks = Networks(engine, settings.HOME / "locks", settings.MAX_NETWORKS)
-        self._provider = provider or DockerProvider(engine, images, networks)
-        self._engine, self._keeper = engine, SnapshotKeeper(engine, self._clerk)
-        self.janitor = Janitor(engine, images, networks, self._clerk)
-        self.janitor.inspect()
+        self.keyring = Keyring(keys or {})
+        self._slots, self._provider = slots, provider or providers.configured()
+        self.health = Health(self._provider)
         self._draining = False
         self._abort_at: float | None = None
-
-    @property
-    def variables(self) -> list[str]:
-        return sorted(self._keyring.values)
-
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        return self._keyring.fingerprints
+        self._snapshots_to_remove = 0
 
     def register(self, only_job: Job | None = None) -> None:
         self.row = Worker.objects.create(
@@ -71,14 +55,14 @@ class WorkerService:
             pid=os.getpid(),
             slots=self._slots,
             only_job=only_job,
-            variables=self.variables,
-            fingerprints=self.fingerprints,
-            **self.janitor.report,
+            variables=sorted(self.keyring.values),
+            fingerprints=self.keyring.fingerprints,
+            **self.health.report,
         )
-        self._queue = WorkQueue(self.row, self._clerk)
-        self._attempts = Attempts(self.row, self._provider, self._keyring, self._clerk, self._keeper)
-        self._regrades = Regrades(self._engine, self._provider, self._keyring, self._clerk)
-        self._reaper = reaper.Reaper(self.row.pk)
+        self._queue, self._reaper = WorkQueue(self.row), reaper.Reaper(self.row.pk)
+        self._sweep = Periodic("The sweep", self._check_and_sweep, 3)
+        self._images = Periodic("Counting images", self._survey_images, 20)
+        self._snapshots = Periodic("Tidying snapshots", partial(snapshots.tidy, self._provider), 60, first_after_sec=2)
 
     def drain(self) -> None:
         """End when the running attempts have. Like `abort`, it only sets a flag, so a signal handler may call it."""
@@ -88,31 +72,48 @@ class WorkerService:
         self._draining, self._abort_at = True, self._abort_at or time.monotonic()
 
     def run(self) -> None:
-        celery_tasks.on_wake(self._work)
+        celery_tasks.on_wake(self.work_off_queue)
         self._start_celery()
-        self.janitor.start()
-        self._keeper.start()
-        courier = EventDelivery(self._keyring.masker)
-        courier.start()
-        cleanup.start()
+        events = EventDelivery(self.keyring.masker)
+        storage = Periodic("Tidying the storage", cleanup.tidy_storage, 300, first_after_sec=5)
+        for background in (self._sweep, self._images, self._snapshots, storage, events):
+            background.start()
         logger.info("Worker %s has joined, with %s slots", self.row, self._slots)
-        tick = 0
+        ticks = count()
         while not self._done():
             try:
-                self._watch(tick)
-            except DATABASE_AWAY as error:
+                self._queue.pass_on_cancels()
+                if next(ticks) % _TICKS_PER_BEAT == 0:
+                    self._beat()
+            except db_pool.DATABASE_AWAY as error:
                 logger.warning("The database is away: %s", error)
                 connection.close()
             except Exception:
                 logger.exception("Watching over the attempts failed")
-            tick += 1
             time.sleep(_TICK_SEC / 10 if self._draining and not self._queue.running else _TICK_SEC)
         celery_state.should_stop = 0
-        self._clerk.do(lifecycle.retire, self.row)
+        db_pool.call(lifecycle.retire, self.row)
         logger.info("Worker %s has left", self.row)
-        if self.janitor.report["engine_version"]:
-            self.janitor.sweep(leaving=True)
-        courier.finish()
+        if self.health.provider_answers:
+            with suppress(ProviderError):
+                cleanup.sweep(self._provider, leaving=True)
+        events.finish()
+
+    def work_off_queue(self) -> None:
+        """Take work until there is none left for this worker. Each Celery message starts this on a free thread."""
+        while not self.health.blocked_because and (claim := self._queue.claim()):
+            try:
+                if self._queue.running < self._slots:
+                    wake([self.row.queue])
+                if isinstance(claim.row, Attempt):
+                    verdict = attempts.run(claim.row, claim, self._provider, self.keyring)
+                else:
+                    verdict = regrades.run(claim.row, claim.stop, self._provider, self.keyring)
+            finally:
+                self._queue.release(claim)
+            if verdict.reason is Reason.ENVIRONMENT_FAILED:
+                # If the provider is down, find that out before the next trial spends a retry on it.
+                self.health.check()
 
     def _done(self) -> bool:
         if not self._draining:
@@ -122,7 +123,7 @@ class WorkerService:
         return overdue or not self._queue.running
 
     def _start_celery(self) -> None:
-        """Without Celery's own program, whose signal handling would wait for trials that can take hours."""
+        """Celery's own worker program is not used, because on a signal it would wait for trials that can take hours."""
         controller = current_app.WorkController(
             hostname=f"{self.row.queue}@{self.row.host}",
             pool_cls="threads",
@@ -134,42 +135,31 @@ class WorkerService:
         )
         threading.Thread(target=controller.start, name="celery", daemon=True).start()
 
-    def _work(self) -> None:
-        """What a message sets off: take work from the queue until there is none for this worker."""
-        while not self.janitor.blocked_because and (claim := self._queue.claim()):
-            try:
-                if self._queue.running < self._slots:
-                    wake([self.row.queue])
-                verdict = self._run(claim)
-            finally:
-                self._queue.release(claim)
-            if verdict.reason is Reason.ENVIRONMENT_FAILED:
-                # If the engine is down, find that out before the next trial spends a retry on it.
-                self.janitor.inspect()
-
-    def _run(self, claim: Claim) -> Verdict:
-        if isinstance(claim.row, Attempt):
-            return self._attempts.run(claim.row, claim)
-        return self._regrades.run(claim.row, claim.stop)
-
-    def _watch(self, tick: int) -> None:
-        self._queue.pass_on_cancels()
-        if tick % _TICKS_PER_BEAT:
-            return
-        self._beat()
+    def _beat(self) -> None:
+        """Write the heartbeat, and do all else that is due once a second."""
+        report, row = self.health.report, Worker.objects.filter(pk=self.row.pk)
+        vars(self.row).update(report)
+        # A worker that was presumed dead comes back here. The attempts that it had then stay lost.
+        row.update(seen_at=timezone.now(), stopped_at=None, draining=self._draining, **report)
         self._queue.end_orphans()
-        connection_testing.take_waiting(self.row, self._keyring)
+        connection_testing.take_waiting(self.row, self.keyring)
         if self._reaper.look():
-            self.janitor.hurry()
-        has_room = self._queue.running < self._slots and not self._draining and not self.janitor.blocked_because
+            self._sweep.hurry()
+        if row.filter(prune_requested=True).exists():
+            self._images.hurry()
+        # Snapshots of other providers may wait for long, so only a change in the number is a reason to look.
+        before, self._snapshots_to_remove = self._snapshots_to_remove, awaiting_removal().count()
+        if self._snapshots_to_remove not in (0, before):
+            self._snapshots.hurry()
+        has_room = self._queue.running < self._slots and not self._draining and not self.health.blocked_because
         if has_room and scheduling.choose(self.row):
             wake([self.row.queue])
 
-    def _beat(self) -> None:
-        report, row = self.janitor.report, Worker.objects.filter(pk=self.row.pk)
-        for column, value in report.items():
-            setattr(self.row, column, value)
-        # If we were presumed dead, this brings us back. The attempts of that time stay lost.
-        row.update(seen_at=timezone.now(), stopped_at=None, draining=self._draining, **report)
-        if row.filter(prune_requested=True).update(prune_requested=False):
-            self.janitor.hurry(prune=True)
+    def _survey_images(self) -> None:
+        if self.health.provider_answers:
+            cleanup.survey_images(self._provider, self.row)
+
+    def _check_and_sweep(self) -> None:
+        self.health.check()
+        if self.health.provider_answers:
+            cleanup.sweep(self._provider)

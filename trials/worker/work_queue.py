@@ -10,21 +10,21 @@ from trials.jobs import lifecycle
 from trials.models import Attempt, RegradedAttempt, Worker
 from trials.regrading import lifecycle as regrading
 from trials.runner.control import Stop
+from trials.worker import db_pool
 from trials.worker.background.reaper import end_lost
-from trials.worker.db_pool import Clerk
 
 
 @dataclass(eq=False)
 class Claim:
     row: Attempt | RegradedAttempt
     stop: Stop = field(default_factory=Stop)
-    cancelled: bool = False  # by a person, and not because this worker is leaving
+    cancelled: bool = False  # This is true if a person stopped it, and false if this worker is leaving.
 
 
 class WorkQueue:
-    def __init__(self, worker: Worker, clerk: Clerk) -> None:
-        self._worker, self._clerk = worker, clerk
-        # Held from a claim until it is listed, so that whoever holds it sees all that runs in `_claims`.
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        # This is held from a claim until it is listed, so that whoever holds it finds all running work in `_claims`.
         self._claiming = threading.Lock()
         self._claims: set[Claim] = set()
         self._open = True
@@ -35,7 +35,7 @@ class WorkQueue:
 
     def claim(self) -> Claim | None:
         with self._claiming:
-            if not self._open or not (row := self._clerk.do(lifecycle.claim, self._worker)):
+            if not self._open or not (row := db_pool.call(lifecycle.claim, self._worker)):
                 return None
             claim = Claim(row)
             self._claims.add(claim)

@@ -16,7 +16,7 @@ from trials.core.names import printable
 from trials.core.outcomes import Outcome
 from trials.datasets import versions as datasets
 from trials.jobs.status.waiting import Wait
-from trials.models import Dataset, Installation, Job, Regrade
+from trials.models import Dataset, Job, Regrade
 from trials.regrading import lifecycle, planning, snapshots
 from trials.regrading.progress import RegradeProgress
 
@@ -106,15 +106,12 @@ class Command(EvalsiteCommand):
         return Exit.DONE if progress.is_whole and not errors else Exit.CANNOT_JUDGE
 
     def _prune(self, job: Job) -> None:
-        from trials.runner.docker.engine import ENGINE_ERRORS, Engine, NoEngine  # late, as for the worker
-        from trials.worker.background.snapshots import SnapshotKeeper
-        from trials.worker.db_pool import Clerk
+        # This import is late, because only pruning needs the sandbox provider.
+        from trials.worker.background.snapshots import tidy_here
 
         freed = snapshots.prune(job, system_user())
-        try:
-            SnapshotKeeper(Engine(Installation.get().label), Clerk()).tidy()
-        except (NoEngine, *ENGINE_ERRORS) as error:
-            note(str(error))
+        if failure := tidy_here():
+            note(failure)
         self._say(f"Pruned {counted(freed.count, 'snapshot')}, {decimal(freed.size)}.")
         if elsewhere := snapshots.awaiting_removal().filter(attempt__trial__job=job).count():
             self._say(f"Workers will remove the {elsewhere:,} that are in other Docker engines.")

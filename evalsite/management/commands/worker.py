@@ -26,7 +26,7 @@ class Command(EvalsiteCommand):
         service.register()
         if not supervised:
             self.stderr.write(f"Worker {service.row} takes up to {concurrency} trials at once.", style_func=str)
-        if blocked := service.janitor.blocked_because:
+        if blocked := service.health.blocked_because:
             self.stderr.write(f"Trials will wait. {blocked}")
         service.run()
         leave(0)

@@ -36,7 +36,7 @@ def test_storage_that_is_away_loses_no_log_and_says_what_it_lost(db, tmp_path, s
 
     settings.STORAGES = working
     Attempt.objects.update(finished_at=timezone.now() - timedelta(hours=1))
-    cleanup.go_round()
+    cleanup.tidy_storage()
     assert not LogChunk.objects.exists()
     assert logs.read(attempt.pk, 0) == b"the log"
 
@@ -46,11 +46,11 @@ def test_retention_removes_old_logs_and_files_only_when_it_is_set(db, tmp_path, 
     old, imported, new = map(with_evidence, play(PASS, PASS, PASS))
     Attempt.objects.exclude(pk=new.pk).update(finished_at=timezone.now() - timedelta(days=31))
     Attempt.objects.filter(pk=imported.pk).update(import_key="x")
-    cleanup.go_round()
+    cleanup.tidy_storage()
     assert logs.read(old.pk, 0) == b"the log"
 
     settings.KEEP_LOGS_DAYS = 30
-    cleanup.go_round()
+    cleanup.tidy_storage()
     old.refresh_from_db()
     assert b"removed after 30 days" in logs.read(old.pk, 0)
     assert "removed after 30 days" in old.files[0]["skipped"]

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -15,10 +14,9 @@ from trials.jobs.entries import merging
 from trials.jobs.status.waiting import waits
 from trials.models import Entry, Worker
 from trials.runner.control import Fault
-from trials.worker import pinning
+from trials.worker import db_pool, pinning
 
 pytestmark = pytest.mark.django_db
-CLERK = SimpleNamespace(do=lambda work, *arguments: work(*arguments))
 MINE = entry_spec("pinned_agent:Mine")
 SHELL = entry_spec("shell", "openai/m")
 AGENT = """
@@ -33,6 +31,11 @@ class Mine(Agent):
 """
 
 
+@pytest.fixture(autouse=True)
+def _in_the_tests_own_transaction(monkeypatch):
+    monkeypatch.setattr(db_pool, "call", lambda function, *arguments: function(*arguments))
+
+
 def worker_with(**values):
     fingerprints = {name: variables.fingerprint(name, value) for name, value in values.items()}
     return make_worker(variables=list(values), fingerprints=fingerprints)
@@ -43,7 +46,7 @@ def attempt(verdict=PASS, **values):
     if not (claimed := lifecycle.claim(worker_with(**values))):
         return None
     try:
-        pinning.pin(claimed, values, CLERK)
+        pinning.pin(claimed, values)
         return pinning.materials(claimed, values)
     finally:
         lifecycle.finish(claimed.pk, verdict)

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class AgentConfig:
-    runner: str  # The `module:name` that makes the agent. It is empty if this worker lacks the agent.
-    options: Mapping[str, Any]  # The defaults are filled in.
-    service: ModelService
-    files: Path | None  # The folder with a saved agent's files.
-    cache: Path  # Where the worker keeps Goose and Harbor.
-    harbor_python: str
-    own_folders: tuple[Path, ...]  # Where Python agents, and the files that options name, may lie.
+    runner: str = ""  # The `module:name` that makes the agent. It is empty if this worker lacks the agent.
+    options: Mapping[str, Any] = field(default_factory=dict)  # The defaults are filled in.
+    service: ModelService = field(default_factory=ModelService)
+    files: Path | None = None  # The folder with a saved agent's files.
+    cache: Path = Path()  # Where the worker keeps Goose and Harbor.
+    harbor_python: str = ""
+    own_folders: tuple[Path, ...] = ()  # Where Python agents, and the files that options name, may lie.
     own_class: "OwnClass | None" = None  # A Python agent's class, in the version that its entry stands for.
     watched: Mapping[Path, str] = field(default_factory=dict)  # The digests of the files that options name.

@@ -1,92 +1,79 @@
-"""One Docker container of a sandbox. Files are copied in and out: bind mounts break on a remote engine."""
+"""A sandbox that is a Docker container. Files are copied in and out, because bind mounts break on a remote engine."""
 
 import io
 import shlex
-import tarfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import IO, Any
 
 from docker.errors import APIError, NotFound
 
-from trials.core.outcomes import Reason
-from trials.formats.tasks.spec import HealthCheck, Network
-from trials.runner.control import Deadline, Fault, Stop
-from trials.runner.docker import execs
-from trials.runner.docker.engine import Connection, engine_faults
+from trials.formats.tasks.spec import Network
+from trials.runner.control import Deadline, ProviderError, Stop
+from trials.runner.docker.engine import engine_faults
+from trials.runner.docker.execs import ExecStream, Shell
 from trials.runner.docker.network_policy import NetworkPolicy
-from trials.runner.sandbox import ROOT, Command, ExecResult, SandboxFile, Terminal, uploading
+from trials.runner.docker.resources import Resources
+from trials.runner.output import OnOutput
+from trials.runner.sandbox import ROOT, ROOT_NAMES, Command, ExecResult, Sandbox, Stream, uploading
 from trials.runner.scripts import script
-from trials.runner.terminal import DockerTerminal
 
-ROOT_NAMES = ("", ROOT, "root")  # the first stands for the image's user, so only where that is root
 _KILL_TIMEOUT_SEC = 60
 _KILLED_BY_SIGNAL = 128
 _CHANGES = ("modified", "added", "deleted")
 _OOM_EVENT_DELAY_SEC = 0.1
 
 
-class Container:
+class Container(Sandbox):
     shell = "bash"
 
     def __init__(
-        self, connection: Connection, container_id: str, image_id: str, workdir: str, stop: Stop, wiring: NetworkPolicy
+        self, resources: Resources, network: NetworkPolicy, container_id: str, image_id: str, config: Mapping[str, Any]
     ) -> None:
-        self.id, self.image_id, self.workdir = container_id, image_id, workdir
-        self.has_run_anything = False
-        self.user = ""
-        self.runs_services = False
-        self.healthcheck: HealthCheck | None = None
-        self.terminal: Terminal | None = None
+        self.id, self.image_id = container_id, image_id
+        self.workdir, self.user = config.get("WorkingDir") or "/", config.get("User") or ""
         self.sidecars: dict[str, Container] = {}
-        self._connection, self._api, self._stop, self._wiring = connection, connection.api, stop, wiring
-        self._unopened: Sequence[str] = ()
-        self._waiting: execs.Exec | None = None
+        self._connection, self._api = resources.connection, resources.api
+        self._stop, self._network = resources.work.stop, network
+        self._reusable_shell: Shell | None = None
+        # The first command creates these log folders, unless `create_folders` has been called. That saves a call.
+        self.missing_folders: Sequence[str] = ()
 
-    def open_folders(self, folders: Sequence[str], can_wait: bool = False) -> None:
-        """Make folders for any user. If they can wait, the first command makes them, which saves a call."""
-        self._unopened = folders if can_wait else ()
+    def create_folders(self) -> None:
+        folders, self.missing_folders = self.missing_folders, ()
         with uploading(self) as upload:
-            for folder in () if can_wait else folders:
+            for folder in folders:
                 upload.open_folder(folder)
 
-    def open_terminal(self, user: str, env: Mapping[str, str]) -> Terminal:
+    def run(self, command: Command, deadline: Deadline, on_output: OnOutput | None = None) -> ExecResult:
         self.has_run_anything = True
-        self.open_folders(self._unopened)
-        shell = Command("", user, {**self._wiring.variables, **env}, self.workdir)
-        with engine_faults("opening a terminal"):
-            self.terminal = DockerTerminal(self._api, self.id, shell, self._stop, lambda pid: self.kill([pid], user))
-        return self.terminal
-
-    def set_network(self, policy: Network) -> None:
-        self._wiring.apply(policy)
-
-    def service(self, name: str) -> "Container":
-        if name not in self.sidecars:
-            raise Fault(Reason.ENVIRONMENT_FAILED, f"The task names the service {name!r}, which Compose did not start.")
-        return self.sidecars[name]
-
-    def stop(self) -> None:
-        with engine_faults("stopping the container"):
-            self._api.stop(self.id, timeout=0)
-
-    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> ExecResult:
-        self.has_run_anything = True
-        ran = self._exec(command, deadline, on_output)
-        if ran.timed_out and ran.session:
-            self.kill([ran.session], command.user)
-        elif ran.exit_code is None or ran.exit_code > _KILLED_BY_SIGNAL or not ran.session:
+        result = self._exec(command, deadline, on_output)
+        if result.timed_out and result.session:
+            self.kill([result.session], command.user)
+        elif result.exit_code is None or result.exit_code > _KILLED_BY_SIGNAL or not result.session:
             self._check_alive()
-        return ran
+        return result
+
+    def open_stream(self, command: Command, tty: bool = False) -> Stream:
+        self.has_run_anything = True
+        self.create_folders()
+        command = replace(command, env={**self._network.variables, **command.env})
+        line = f"read -r _; cd {shlex.quote(command.workdir or self.workdir)} 2>/dev/null\n{command.line}"
+        with engine_faults("starting a command"):
+            stream = ExecStream(self._api, self.id, self.shell, ["-c", line], command, tty)
+        self._connection.streams.callback(stream.close)
+        with suppress(ConnectionError):  # The shell never started, and its output says why.
+            stream.write(b"\n")
+        return stream
 
     def kill(self, sessions: Collection[int], user: str) -> None:
         # Only a process's owner may see where its output goes, and only root may kill what it ran through sudo.
         for killer in dict.fromkeys([user or ROOT, ROOT]):
-            ran = self._exec(Command(script("kill", *sessions), killer, is_ours=True), Deadline(_KILL_TIMEOUT_SEC))
-        if ran.exit_code != 0:
-            raise Fault(Reason.ENVIRONMENT_FAILED, f"A timed-out command could not be killed: {ran.output[-500:]}")
+            result = self._exec(Command(script("kill", *sessions), killer, internal=True), Deadline(_KILL_TIMEOUT_SEC))
+        if result.exit_code != 0:
+            raise ProviderError(f"A timed-out command could not be killed: {result.output[-500:]}")
 
     def upload(self, tar: IO[bytes]) -> None:
         self._stop.check()
@@ -94,107 +81,84 @@ class Container:
             self._api.put_archive(self.id, "/", iter(lambda: tar.read(1 << 20), b""))
 
     @contextmanager
-    def download(self, path: str, with_folders: bool = False) -> Iterator[Iterator[SandboxFile]]:
+    def download_tar(self, path: str) -> Iterator[IO[bytes] | None]:
         with engine_faults(f"copying {path} out of the container"):
             try:
                 chunks, _ = self._api.get_archive(self.id, path)
             except APIError as error:
-                # The answer is the same for a missing path and a missing container; a file in the way gives a 500.
+                # The answer is the same for a missing path and a missing container. A file in the way gives a 500.
                 self._check_alive()
                 if not isinstance(error, NotFound) and "not a directory" not in str(error):
                     raise
                 chunks = None
             try:
-                yield self._files(chunks, with_folders) if chunks else iter(())
-            except tarfile.TarError as error:
-                raise ConnectionError(f"the copy broke off: {error}") from None
+                yield io.BufferedReader(_ChunkReader(chunks, self._stop)) if chunks else None
             finally:
                 if chunks:
                     self._connection.hang_up()
 
-    def last_output(self) -> str:
-        """The end of what its entry point printed."""
-        try:
-            return bytes(self._api.logs(self.id, tail=20)[-4_000:]).decode(errors="replace")
-        except APIError:  # some log drivers cannot be read back
-            return ""
+    def set_network(self, policy: Network) -> None:
+        self._network.apply(policy)
+
+    def service(self, name: str) -> Sandbox:
+        return self.sidecars.get(name) or super().service(name)
+
+    def stop(self) -> None:
+        with engine_faults("stopping the container"):
+            self._api.stop(self.id, timeout=0)
 
     def changed_paths(self) -> dict[str, str]:
         with engine_faults("listing the changed files"):
             return {change["Path"]: _CHANGES[change["Kind"]] for change in self._api.diff(self.id) or ()}
 
     def ran_out_of_memory(self) -> bool:
-        # A kill inside an exec leaves the container's OOMKilled false. The times are the engine's, not ours.
+        # A kill inside an exec leaves the container's OOMKilled false. Events are timed by the engine's clock.
         with engine_faults("reading its events"):
             until = datetime.fromisoformat(self._api.info()["SystemTime"]).timestamp() + _OOM_EVENT_DELAY_SEC
             wanted = {"container": self.id, "event": "oom"}
             return bool(list(self._api.events(since=1, until=f"{until:.9f}", filters=wanted, decode=True)))
 
-    def _exec(
-        self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None
-    ) -> ExecResult:
+    def _exec(self, command: Command, deadline: Deadline, on_output: OnOutput | None = None) -> ExecResult:
         self._stop.check()
-        # A shell that stays must not hand the proxy's variables on to a command under another policy.
-        env = {} if command.stays_after else {**self._wiring.variables, **command.env}
+        # A shell that is reused must not hand the proxy's variables on to a command under another network policy.
+        env = {} if command.reuse_shell_after else {**self._network.variables, **command.env}
         command = replace(command, workdir=command.workdir or self.workdir, env=env)
-        if self._unopened and command.user not in ROOT_NAMES:
-            self.open_folders(self._unopened)
-        folders, self._unopened = shlex.join(self._unopened), ()
-        first = f"{{ mkdir -p {folders}; chmod 777 {folders}; }} 2>/dev/null" if folders else ""
-        show = on_output or (lambda data: None)
-        with engine_faults("running a command"):
-            if ran := self._run_in_waiting_shell(command, deadline, show):
-                return ran
-            with ExitStack() as ending:
-                process = execs.Exec(self._api, self.id, command, self.shell)
-                ending.callback(process.close)
-                ran = process.run(command, self._stop, deadline, show, first)
-                if process.is_waiting:
-                    self._waiting = process
-                    self._connection.closing.push(ending.pop_all())
-                return ran
+        if command.user not in ROOT_NAMES:
+            self.create_folders()
+        folders, self.missing_folders = shlex.join(self.missing_folders), ()
+        prelude = f"{{ mkdir -p {folders}; chmod 777 {folders}; }} 2>/dev/null" if folders else ""
+        with engine_faults("running a command"), ExitStack() as ending:
+            if result := self._reuse_shell(command, deadline, on_output):
+                return result
+            shell = ending.enter_context(closing(Shell(self._api, self.id, self.shell, command, self._stop)))
+            result = shell.run(command, deadline, on_output, prelude)
+            if shell.is_reusable:
+                self._reusable_shell = shell
+                self._connection.streams.push(ending.pop_all())
+            return result
 
-    def _run_in_waiting_shell(
-        self, command: Command, deadline: Deadline, show: Callable[[bytes], None]
-    ) -> ExecResult | None:
-        """None if the command has not run: no shell waits, it is for another user, or it ended."""
-        process, self._waiting = self._waiting, None
-        if process is None:
+    def _reuse_shell(self, command: Command, deadline: Deadline, on_output: OnOutput | None) -> ExecResult | None:
+        """Returns None if no shell waits, if the command is for another user, or if the shell has ended."""
+        shell, self._reusable_shell = self._reusable_shell, None
+        if shell is None:
             return None
-        with closing(process):
+        with closing(shell):
             if (command.user or self.user) not in ROOT_NAMES:
                 return None
             exports = (f"export {shlex.quote(f'{name}={value}')} || exit" for name, value in command.env.items())
-            ran = process.run(replace(command, stays_after=""), self._stop, deadline, show, "\n".join(exports))
-            return ran if ran.session or ran.timed_out else None
+            result = shell.run(replace(command, reuse_shell_after=""), deadline, on_output, "\n".join(exports))
+            return result if result.session or result.timed_out else None
 
     def _check_alive(self) -> None:
-        """A container that is being removed kills its commands before its state says so, hence the probe."""
-        if self._exec(Command("true", ROOT, is_ours=True), Deadline(_KILL_TIMEOUT_SEC)).exit_code == 0:
+        """A container that is being removed kills its commands before its state says so, so try a command first."""
+        if self._exec(Command("true", ROOT, internal=True), Deadline(_KILL_TIMEOUT_SEC)).exit_code == 0:
             return
         # Either it is dying, or the agent has wrecked its shell, which is no fault of the engine.
         self._stop.sleep(1)
         with engine_faults("inspecting the container"):
             state = self._api.inspect_container(self.id)["State"]
         if not state["Running"]:
-            raise Fault(Reason.ENVIRONMENT_FAILED, f"The container stopped with exit code {state['ExitCode']}.")
-
-    def _files(self, chunks: Iterator[bytes], with_folders: bool) -> Iterator[SandboxFile]:
-        with tarfile.open(fileobj=io.BufferedReader(_ChunkReader(chunks, self._stop)), mode="r|") as archive:
-            for member in archive:
-                if with_folders or not member.isdir():
-                    content = archive.extractfile(member) if member.isfile() else None
-                    yield SandboxFile(
-                        member.name.partition("/")[2],
-                        member.size,
-                        member.mode,
-                        content,
-                        link=member.linkname if member.issym() else "",
-                        is_folder=member.isdir(),
-                        modified=member.mtime,
-                        owner=(member.uid, member.gid),
-                        same_as=member.linkname.partition("/")[2] if member.islnk() else "",
-                    )
+            raise ProviderError(f"The container stopped with exit code {state['ExitCode']}.")
 
 
 class Sidecar(Container):
@@ -202,11 +166,11 @@ class Sidecar(Container):
 
     shell = "sh"
 
-    def run(self, command: Command, deadline: Deadline, on_output: Callable[[bytes], None] | None = None) -> ExecResult:
-        """Without bash, it is the worker that keeps the limit."""
-        ran = super().run(command, deadline, on_output)
+    def run(self, command: Command, deadline: Deadline, on_output: OnOutput | None = None) -> ExecResult:
+        """Without bash there is no timer in the container, so the worker keeps the time limit."""
+        result = super().run(command, deadline, on_output)
         deadline.check_undisturbed()
-        return ran
+        return result
 
     def _check_alive(self) -> None:
         with engine_faults("inspecting a service"):
@@ -216,16 +180,14 @@ class Sidecar(Container):
 class _ChunkReader(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes], stop: Stop) -> None:
         self._chunks, self._stop = chunks, stop
-        self._chunk = memoryview(b"")
+        self._chunk = io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self._chunk:
-            self._stop.check()
-            self._chunk = memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._chunk))
-        buffer[:size] = self._chunk[:size]
-        self._chunk = self._chunk[size:]
-        return size
+        if size := self._chunk.readinto(buffer):
+            return size
+        self._stop.check()
+        self._chunk = io.BytesIO(next(self._chunks, b""))
+        return self._chunk.readinto(buffer)

@@ -1,11 +1,12 @@
-"""The Docker engine: connecting to it, and finding and removing what is ours in it."""
+"""Connects to the Docker engine, and finds and removes what this installation has in it."""
 
-import contextlib
 import hashlib
 import logging
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -14,64 +15,44 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import CancellableStream
 
-from trials.core.outcomes import Reason
-from trials.runner.control import Fault
+from trials.core.errors import causes
+from trials.runner.control import ProviderError
+from trials.runner.provider import Status, StillRunning
 
 INSTALLATION_LABEL = "evalsite.installation"
 ATTEMPT_LABEL = "evalsite.attempt"
 ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError)
-HOW_TO_GET_ONE = "Start Docker, or run scripts/setup; see https://docs.docker.com/get-docker/."
+_HOW_TO_GET_ONE = "Start Docker, or run scripts/setup; see https://docs.docker.com/get-docker/."
 _CALL_TIMEOUT_SEC = 120
 _PROBE_TIMEOUT_SEC = 15
 
 logger = logging.getLogger(__name__)
 
 
-class NoEngine(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class EngineFacts:
-    version: str
-    cpus: int
-    memory_mb: int
-    host: str
-    data_folder: str
-    identity: str
-
-
-def identity(info: dict[str, Any]) -> str:
-    """Its name alone will not do: every Docker Desktop has the same."""
-    mark = hashlib.sha256(f"{info['ID']}{info['DockerRootDir']}".encode()).hexdigest()[:8]
-    return f"{info['Name']} ({mark})"
-
-
 def explain(error: BaseException) -> str:
     if isinstance(error, APIError) and error.explanation:
         return str(error.explanation)
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return str(error) or type(error).__name__
+    root_cause = causes(error)[-1]
+    return str(root_cause) or type(root_cause).__name__
 
 
-@contextlib.contextmanager
+@contextmanager
 def engine_faults(doing: str) -> Iterator[None]:
     try:
         yield
     except ENGINE_ERRORS as error:
-        raise Fault(Reason.ENVIRONMENT_FAILED, f"The engine failed while {doing}: {explain(error)}") from error
+        raise ProviderError(f"The engine failed while {doing}: {explain(error)}") from error
 
 
 class Connection:
-    """A client for one thread's calls, whose latest streamed answer can be cut off from any thread."""
+    """A client for one thread's calls. Any thread may cut off its latest streamed answer."""
 
     def __init__(self, version: str | None, timeout_sec: float) -> None:
         self.api = docker.from_env(version=version, timeout=timeout_sec).api
-        self.api.trust_env = False  # requests would search the environment for a proxy on every call
+        self.api.trust_env = False  # Otherwise requests searches the environment for a proxy on every call.
+        self.streams = ExitStack()  # These sockets were handed over by the client, and are closed with it.
         self._latest: requests.Response | None = None
         self._abandoned = False
-        self.closing = contextlib.ExitStack()  # for sockets that the client has handed over
         self.api.hooks["response"].append(self._remember)
 
     def _remember(self, response: requests.Response, **_: Any) -> None:
@@ -80,77 +61,98 @@ class Connection:
             self.hang_up()
 
     def abandon(self) -> None:
-        """Hang up, also on an answer that has yet to start."""
+        """Hang up, even on an answer that has yet to start."""
         self._abandoned = True
         self.hang_up()
 
     def hang_up(self) -> None:
-        """The engine ends a build, and frees a container that it is copying from, only when the client goes."""
+        """The engine ends a pull, or frees a container that it is copying from, only when the client hangs up."""
         if self._latest is not None:
-            with contextlib.suppress(OSError, AttributeError, DockerException):
+            with suppress(OSError, AttributeError, DockerException):
                 CancellableStream(None, self._latest).close()
             self._latest.close()
 
     def close(self) -> None:
-        self.closing.close()
+        self.streams.close()
         self.api.close()
 
 
 class Engine:
     def __init__(self, installation: str) -> None:
         self.installation = installation
+        self.prefix = f"evalsite-{installation}"  # The name of everything that we make starts with this.
+        self.of_any_attempt = {"label": [f"{INSTALLATION_LABEL}={installation}", ATTEMPT_LABEL]}
         self._api_version: str | None = None
 
-    def connect(self) -> Connection:
-        return Connection(self._api_version, _CALL_TIMEOUT_SEC)
+    def connect(self, timeout_sec: float = _CALL_TIMEOUT_SEC) -> Connection:
+        with engine_faults("connecting"):
+            return Connection(self._api_version, timeout_sec)
+
+    @contextmanager
+    def client(self, doing: str, timeout_sec: float = _CALL_TIMEOUT_SEC) -> Iterator[Any]:
+        with closing(self.connect(timeout_sec)) as connection, engine_faults(doing):
+            yield connection.api
 
     def labels(self, attempt_id: int) -> dict[str, str]:
         return {INSTALLATION_LABEL: self.installation, ATTEMPT_LABEL: str(attempt_id)}
 
-    def facts(self) -> EngineFacts:
+    def status(self) -> Status:
         try:
-            with contextlib.closing(Connection(None, _PROBE_TIMEOUT_SEC)) as connection:
-                info = connection.api.info()
-                self._api_version = connection.api.api_version
+            with closing(Connection(None, _PROBE_TIMEOUT_SEC)) as connection:
+                info, self._api_version = connection.api.info(), connection.api.api_version
         except ENGINE_ERRORS as error:
-            raise NoEngine(f"No Docker engine answers ({explain(error)}). {HOW_TO_GET_ONE}") from error
-        return EngineFacts(
-            info["ServerVersion"],
-            info["NCPU"],
-            info["MemTotal"] >> 20,
-            info["Name"],
-            info["DockerRootDir"],
-            identity(info),
+            raise ProviderError(f"No Docker engine answers ({explain(error)}). {_HOW_TO_GET_ONE}") from error
+        # The name alone is no identity, because every Docker Desktop has the same one.
+        mark = hashlib.sha256(f"{info['ID']}{info['DockerRootDir']}".encode()).hexdigest()[:8]
+        # The API reports neither GPUs nor free disk space, so those are known only for an engine on this machine.
+        is_local = info["Name"] == socket.gethostname()
+        return Status(
+            identity=f"{info['Name']} ({mark})",
+            version=f"Docker {info['ServerVersion']}",
+            cpus=info["NCPU"],
+            memory_mb=info["MemTotal"] >> 20,
+            gpus=len(list(Path("/dev").glob("nvidia[0-9]*"))) if is_local else 0,
+            local_folder=Path(info["DockerRootDir"]) if is_local else None,
         )
 
-    def sweep(self, still_running: Callable[[set[int]], Collection[int]]) -> None:
+    def sweep(self, still_running: StillRunning) -> None:
         """Remove our containers, networks and volumes whose attempt has ended.
 
-        The engine is listed before the database is asked. An attempt exists before anything is made for it, so
+        The engine is listed before `still_running` is asked. An attempt exists before anything is made for it, so
         nothing new can be taken for a leftover.
         """
-        with contextlib.closing(self.connect()) as connection:
-            ours = self._ours(connection.api)
-            running = still_running({attempt_id for attempt_id, _ in ours}) if ours else ()
-            for attempt_id, remove in ours:
-                if attempt_id not in running:
-                    try:
-                        remove()
-                    except NotFound:
-                        pass
-                    except APIError as error:
-                        logger.info("Left for the next sweep: %s", explain(error))
+        with self.client("removing leftovers") as api:
+            ours = self.of_any_attempt
+            listed = api.containers(all=True, filters=ours), api.networks(filters=ours), api.volumes(ours)["Volumes"]
+            owners = [_attempts_of(things or ()) for things in listed]
+            if attempt_ids := {attempt_id for owner_of in owners for attempt_id in owner_of.values()}:
+                running = still_running(attempt_ids)
+                remove(api, *([thing for thing in owner_of if owner_of[thing] not in running] for owner_of in owners))
 
-    def _ours(self, api: Any) -> list[tuple[int, Callable[[], None]]]:
-        marked = {"label": [f"{INSTALLATION_LABEL}={self.installation}", ATTEMPT_LABEL]}
-        kinds = (
-            (api.containers(all=True, filters=marked), "Id", partial(api.remove_container, force=True, v=True)),
-            (api.networks(filters=marked), "Id", api.remove_network),
-            (api.volumes(filters=marked)["Volumes"] or [], "Name", api.remove_volume),
-        )
-        return [
-            (int(item["Labels"][ATTEMPT_LABEL]), partial(remove, item[key]))
-            for items, key, remove in kinds
-            for item in items
-            if item["Labels"][ATTEMPT_LABEL].isdecimal()
-        ]
+
+def remove(api: Any, containers: Iterable[str], networks: Iterable[str] = (), volumes: Iterable[str] = ()) -> None:
+    remove_container = partial(api.remove_container, force=True, v=True)
+    for remover, things in (
+        (remove_container, containers),
+        (api.remove_network, networks),
+        (api.remove_volume, volumes),
+    ):
+        for thing in things:
+            try:
+                with suppress(NotFound):
+                    remover(thing)
+            except APIError as error:
+                logger.info("Left for the next sweep: %s", explain(error))
+
+
+def last_output(api: Any, container: str) -> str:
+    """Give the end of what a container's entry point printed."""
+    try:
+        return bytes(api.logs(container, tail=20)[-4_000:]).decode(errors="replace")
+    except APIError:  # Some log drivers cannot be read back.
+        return ""
+
+
+def _attempts_of(things: Iterable[dict[str, Any]]) -> dict[str, int]:
+    labelled = {thing.get("Id") or thing["Name"]: thing["Labels"][ATTEMPT_LABEL] for thing in things}
+    return {thing: int(label) for thing, label in labelled.items() if label.isdecimal()}

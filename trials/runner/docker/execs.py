@@ -1,24 +1,22 @@
-"""Runs one command in a container, and streams its output."""
+"""Runs commands in a container, over the engine's exec streams."""
 
 import math
 import shlex
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from trials.core.outcomes import Reason
 from trials.runner.control import POLL_SEC, Deadline, Fault, Stop, clock
-from trials.runner.output import Excerpt
-from trials.runner.sandbox import Command, ExecResult
+from trials.runner.output import Excerpt, OnOutput
+from trials.runner.sandbox import EXCERPT_BYTES, Command, ExecResult
 from trials.runner.scripts import script, source
 
-# The shell reads its work from its input, so it prints nothing until we have the socket: the SDK loses what arrives
-# together with the HTTP headers. With --posix it reads no BASH_ENV, which the command's own shell does.
-_SHELLS = {"bash": ["bash", "--posix", "-s"], "sh": ["sh", "-s"]}
+# With --posix, bash does not read the image's BASH_ENV. Only the shell of the task's own command should.
+_SHELLS = {"bash": ["bash", "--posix"], "sh": ["sh"]}
 _FRAME_HEADER = struct.Struct(">BxxxL")
-_EXCERPT_HEAD_BYTES, _EXCERPT_TAIL_BYTES = 16_000, 48_000
 _EXIT_STATUS_POLLS = 100
 _SEND_TIMEOUT_SEC = 60
 _KILLED = 137
@@ -26,50 +24,92 @@ _KILLED = 137
 _BACKLOG_BYTES, _BACKLOG_SEC = 512 << 10, 2
 
 
-class Exec:
-    """A shell that the engine starts for a command. Starting one costs far more than most commands do."""
+class ExecStream:
+    """A shell's input and output. The SDK loses output that arrives with the HTTP headers, so callers speak first."""
 
-    def __init__(self, api: Any, container: str, command: Command, shell: str) -> None:
-        made = api.exec_create(
-            container, _SHELLS[shell], stdin=True, user=command.user, environment=dict(command.env), workdir="/"
-        )
-        self.is_waiting = False  # for a further command
-        self._api, self._id, self._shell = api, made["Id"], shell
-        self._stream = api.exec_start(self._id, socket=True)
-        self._socket = getattr(self._stream, "_sock", self._stream)
-        self._frames = _frames(self._socket)
+    def __init__(
+        self, api: Any, container: str, shell: str, arguments: list[str], command: Command, tty: bool = False
+    ) -> None:
+        # Standard error is left out because bash warns there when it starts, as about a locale that the image lacks.
+        settings = {"stdin": True, "stderr": tty, "tty": tty, "user": command.user, "environment": dict(command.env)}
+        self.id = api.exec_create(container, [*_SHELLS[shell], *arguments], workdir="/", **settings)["Id"]
+        self._handle = api.exec_start(self.id, tty=tty, socket=True)
+        self._socket = getattr(self._handle, "_sock", self._handle)
+        self._socket.settimeout(POLL_SEC)
+        self._is_closed = False
+        # This yields an empty chunk whenever the stream has been quiet for a moment.
+        self.chunks = self._received() if tty else _without_frames(self._received())
 
-    def run(
-        self, command: Command, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], first: str = ""
-    ) -> ExecResult:
-        """`first` is a silent line for the shell. A command that timed out may have left processes to kill."""
-        seconds, sent_at = max(deadline.left, 0.001), time.monotonic()
-        # The pid is also the session's id, by which all that the command starts can be found again.
-        # `cd` is done here, so that an agent that deletes its working directory can still be graded.
-        start = f'exec 2>&1\n{first}\necho "$$"\ncd {shlex.quote(command.workdir)} 2>/dev/null'
-        self._send(f"{{\n{start}\n{self._launch(command, seconds)}\n}}")
-        ran = self._follow(stop, deadline, on_output, command.stays_after)
-        if ran.exit_code == _KILLED and time.monotonic() - sent_at >= seconds:
-            return ExecResult(None, ran.output, ran.session)
-        return ran
+    def read(self) -> bytes:
+        return next(filter(None, self.chunks), b"")
+
+    def write(self, data: bytes) -> None:
+        unsent, patience = memoryview(data), Deadline(_SEND_TIMEOUT_SEC)
+        while unsent:
+            try:
+                unsent, patience = unsent[self._socket.send(bytes(unsent[: 1 << 16])) :], Deadline(_SEND_TIMEOUT_SEC)
+            except OSError as error:
+                if patience.passed or not isinstance(error, TimeoutError):
+                    raise ConnectionError(f"the command does not read its input: {error}") from None
 
     def close(self) -> None:
-        close_stream(self._stream)
+        self._is_closed = True
+        # The SDK's response owns the socket, and would hold it until the garbage collector runs.
+        if (response := getattr(self._handle, "_response", None)) is not None:
+            response.close()
+        self._handle.close()
+
+    def _received(self) -> Iterator[bytes]:
+        while not self._is_closed:
+            try:
+                if not (data := self._socket.recv(1 << 18)):
+                    return
+            except TimeoutError:
+                data = b""
+            except OSError:
+                return
+            yield data
+
+
+class Shell:
+    """A shell that reads a command from its input. Starting one costs far more than most commands do."""
+
+    def __init__(self, api: Any, container: str, program: str, command: Command, stop: Stop) -> None:
+        self._api, self._program, self._stop = api, program, stop
+        self._stream = ExecStream(api, container, program, ["-s"], command)
+        self.is_reusable = False
+
+    def run(self, command: Command, deadline: Deadline, on_output: OnOutput | None, prelude: str) -> ExecResult:
+        """`prelude` runs before the command, and must print nothing. After a timeout, processes may be left to kill."""
+        seconds, sent_at = max(deadline.left, 0.001), time.monotonic()
+        # The pid is also the id of the session, by which all that the command starts can be found again.
+        # The shell changes directory itself, so that an agent that deletes its working directory can still be graded.
+        start = f'exec 2>&1\n{prelude}\necho "$$"\ncd {shlex.quote(command.workdir)} 2>/dev/null'
+        with suppress(ConnectionError):  # The shell has ended or never started, and its output says why.
+            self._stream.write(f"{{\n{start}\n{self._launch(command, seconds)}\n}}\n".encode(errors="replace"))
+        result = self._follow(deadline, Excerpt(*EXCERPT_BYTES, on_output), command.reuse_shell_after)
+        if result.exit_code == _KILLED and time.monotonic() - sent_at >= seconds:
+            return ExecResult(None, result.output, result.session)
+        return result
+
+    def close(self) -> None:
+        self._stream.close()
 
     def _launch(self, command: Command, seconds: float) -> str:
-        if command.stays_after:
+        if self._program != "bash":
+            return f"exec sh -c {shlex.quote(command.line)} </dev/null"
+        if command.reuse_shell_after:
             return f"(set +o posix\n{command.line}\n) </dev/null"
-        if command.is_ours or self._shell != "bash":
-            return f"exec {self._shell} -c {shlex.quote(command.line)} </dev/null"
+        if command.internal:
+            return f"set +o posix\neval {shlex.quote(command.line)} </dev/null\nexit"
         limit = math.ceil(seconds * 1000) if math.isfinite(seconds) else ""
         return f"set +o posix\nkill_sessions() {{\n{source('kill.sh')}}}\n{script('run', command.line, limit)}"
 
-    def _follow(self, stop: Stop, deadline: Deadline, on_output: Callable[[bytes], None], last_line: str) -> ExecResult:
-        self.is_waiting = has_ended = False
-        output, session, first_line = Excerpt(_EXCERPT_HEAD_BYTES, _EXCERPT_TAIL_BYTES), None, b""
-        backlog = _Backlog()
-        for data in self._frames:
-            stop.check()
+    def _follow(self, deadline: Deadline, output: Excerpt, last_line: str) -> ExecResult:
+        self.is_reusable = has_ended = False
+        session, first_line, backlog = None, b"", _Backlog()
+        for data in self._stream.chunks:
+            self._stop.check()
             backlog.add(len(data))
             if session is None and data:
                 first_line += data
@@ -77,33 +117,27 @@ class Exec:
                 session, data = (int(pid), rest) if newline and pid.isdigit() else (None, b"")
             if data:
                 output.add(data)
-                on_output(data)
                 if last_line and f"\n{output.text()}".endswith(f"\n{last_line}\n"):
-                    self.is_waiting = True
+                    self.is_reusable = True
                     return ExecResult(0, output.text(), session)
-            # A command whose session is not known yet could not be killed, so it gets a moment more.
+            # A command whose session is not known yet could not be killed, so it gets a little longer.
             if deadline.passed and not has_ended and (session or first_line or deadline.overdue > 10):
                 # It may have ended in time, with output that is still on its way.
-                if self._api.exec_inspect(self._id)["Running"]:
+                if self._api.exec_inspect(self._stream.id)["Running"]:
                     return ExecResult(None, output.text(), session)
                 has_ended = True
         self.close()
-        # With no pid, what came is the engine's own word on why the command could not start.
-        text = output.text() if session else first_line.decode(errors="replace")
-        return ExecResult(_exit_code(self._api, self._id, stop), text, session)
+        # If no pid came, the output is the engine's explanation of why the command could not start.
+        return ExecResult(self._exit_code(), output.text() if session else first_line.decode(errors="replace"), session)
 
-    def _send(self, line: str) -> None:
-        self._socket.settimeout(_SEND_TIMEOUT_SEC)
-        with suppress(ConnectionError):  # it has ended or never started, and the stream says why
-            self._socket.sendall(f"{line}\n".encode(errors="replace"))
-        self._socket.settimeout(POLL_SEC)
-
-
-def close_stream(stream: Any) -> None:
-    """The SDK's response owns the socket, and would hold it until the garbage collector comes by."""
-    if (response := getattr(stream, "_response", None)) is not None:
-        response.close()
-    stream.close()
+    def _exit_code(self) -> int:
+        # The stream can close a moment before the engine knows the exit code.
+        for _ in range(_EXIT_STATUS_POLLS):
+            state = self._api.exec_inspect(self._stream.id)
+            if not state["Running"] and state["ExitCode"] is not None:
+                return int(state["ExitCode"])
+            self._stop.sleep(POLL_SEC / 2)
+        raise ConnectionError("the command's output stream broke while it still ran")
 
 
 class _Backlog:
@@ -122,19 +156,10 @@ class _Backlog:
             raise Fault(Reason.WORKER_LOST, "The worker stalled, and a command had to wait for its output to be read.")
 
 
-def _frames(socket: Any) -> Iterator[bytes]:
-    """The stream's payloads, and an empty one whenever it has been quiet for a moment."""
+def _without_frames(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Without a terminal, the engine puts a header with its length before each piece of output."""
     received = bytearray()
-    while True:
-        try:
-            data = socket.recv(1 << 18)
-        except TimeoutError:
-            yield b""
-            continue
-        except ConnectionResetError:
-            return
-        if not data:
-            return
+    for data in chunks:
         received += data
         payload = bytearray()
         while len(received) >= _FRAME_HEADER.size:
@@ -144,13 +169,3 @@ def _frames(socket: Any) -> Iterator[bytes]:
             payload += received[_FRAME_HEADER.size : end]
             del received[:end]
         yield bytes(payload)
-
-
-def _exit_code(api: Any, exec_id: str, stop: Stop) -> int:
-    # The stream can close a moment before the engine has the status.
-    for _ in range(_EXIT_STATUS_POLLS):
-        state = api.exec_inspect(exec_id)
-        if not state["Running"] and state["ExitCode"] is not None:
-            return int(state["ExitCode"])
-        stop.sleep(POLL_SEC / 2)
-    raise ConnectionError("the command's output stream broke while it still ran")

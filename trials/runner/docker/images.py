@@ -3,10 +3,8 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,31 +16,23 @@ from trials.core.outcomes import Reason
 from trials.formats import folders
 from trials.formats.tasks.spec import BrokenTask, EnvironmentSpec
 from trials.runner.assignment import Assignment
-from trials.runner.control import POLL_SEC, Deadline, Fault, OutOfTime, interruptible
+from trials.runner.control import POLL_SEC, Deadline, Fault, OutOfTime, ProviderError, interruptible
 from trials.runner.docker import programs
-from trials.runner.docker.engine import Connection, Engine, engine_faults, explain
-from trials.runner.output import Excerpt
+from trials.runner.docker.engine import Engine, engine_faults, explain
 from trials.runner.recorder import ALERT
 
-_Show = Callable[[bytes], None]
-
 _TAG_CHARS = 32
-# Other names for a processor, which the engine never reports.
+# A task may use these names for a processor, but the engine never does.
 _ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64", "i386": "386", "armhf": "arm"}
 
 
-@dataclass(frozen=True)
-class _Failure:
-    at: float
-    evidence: str
-
-
 class Images:
-    def __init__(self, engine: Engine, lock_folder: Path) -> None:
+    def __init__(self, engine: Engine, mutex_folder: Path) -> None:
         self._engine = engine
-        self._repository = f"evalsite-{engine.installation}"
-        self._lock_folder = lock_folder
-        self._failures: dict[tuple[str, str], _Failure] = {}  # by name and platform
+        self._repository = engine.prefix
+        self._mutex_folder = mutex_folder
+        # This maps an image's name and platform to the time and the evidence of its last failure.
+        self._failures: dict[tuple[str, str], tuple[float, str]] = {}
 
     def name_of(self, environment: EnvironmentSpec) -> str:
         built = "-".join(filter(None, [self._name_for(environment.context_digest), environment.variant]))
@@ -52,32 +42,32 @@ class Images:
         """The tag names the builder, since Docker's older builder makes another image of the same files."""
         return f"{self._repository}:buildkit-{context_digest[:_TAG_CHARS]}"
 
-    def ensure(self, connection: Connection, work: Assignment, environment: EnvironmentSpec) -> dict[str, Any]:
-        """The image as `docker inspect` gives it."""
+    def ensure(self, api: Any, work: Assignment, environment: EnvironmentSpec) -> dict[str, Any]:
+        """Build or pull the image if need be, and return it as `docker inspect` gives it."""
         name = self.name_of(environment)
         with engine_faults("looking for the image"):
-            if image := _inspect(connection, name, environment.platform):
+            if image := _inspect(api, name, environment.platform):
                 work.recorder.say(f"Using the image {name}")
                 return image
-            with self._turn(name, work):
-                if not _inspect(connection, name, environment.platform):
+            with self._await_turn(name, work):
+                if not _inspect(api, name, environment.platform):
                     self._make_or_share_failure(name, work, environment)
-            return dict(connection.api.inspect_image(name))
+            return dict(api.inspect_image(name))
 
-    def survey(self, digests_in_use: Collection[str], prune: bool = False) -> dict[str, int]:
-        """Count the images that we built. An old one is of a content that no current task has."""
+    def survey(self, digests_in_use: Collection[str], prune: bool) -> dict[str, int]:
+        """An image counts as old if no current task has the content that it was built from."""
         in_use = tuple(self._name_for(digest) for digest in digests_in_use if digest)
-        with closing(self._engine.connect()) as connection:
+        with self._engine.client("listing its images") as api:
             sizes = {
                 tag: image["Size"]
-                for image in connection.api.images(self._repository)
+                for image in api.images(self._repository)
                 for tag in image["RepoTags"] or ()
                 if tag.startswith(f"{self._repository}:")
             }
             wanted = {tag for tag in sizes if tag.startswith(in_use)}
             for tag in sizes.keys() - wanted if prune else ():
-                with suppress(APIError):  # a container still uses it
-                    connection.api.remove_image(tag)
+                with suppress(APIError):  # A container still uses it.
+                    api.remove_image(tag)
                     del sizes[tag]
         old = [size for tag, size in sizes.items() if tag not in wanted]
         return {
@@ -87,85 +77,83 @@ class Images:
             "old_size_mb": sum(old) >> 20,
         }
 
-    @contextmanager
-    def _turn(self, name: str, work: Assignment) -> Iterator[None]:
-        """A file lock, since `evalsite run` and `evalsite serve` may want the same image at once."""
-        lock = FileLock(self._lock_folder / f"{hashlib.sha256(name.encode()).hexdigest()}.lock")
-        announced = False
-        while not lock.is_locked:
-            try:
-                lock.acquire(timeout=POLL_SEC)
-            except Timeout:
-                work.stop.check()
-                if not announced:
-                    work.recorder.say("Waiting for another trial that is building this image")
-                    announced = True
-        try:
-            yield
-        finally:
-            lock.release()
+    def _await_turn(self, name: str, work: Assignment) -> AbstractContextManager[object]:
+        """The mutex is a file, since `evalsite run` and `evalsite serve` may want the same image at once."""
+        mutex = FileLock(self._mutex_folder / f"{hashlib.sha256(name.encode()).hexdigest()}.lock")
+        with suppress(Timeout):
+            return mutex.acquire(timeout=POLL_SEC)
+        work.recorder.say("Waiting for another trial that is building this image")
+        while True:
+            work.stop.check()
+            with suppress(Timeout):
+                return mutex.acquire(timeout=POLL_SEC)
 
     def _make_or_share_failure(self, name: str, work: Assignment, environment: EnvironmentSpec) -> None:
-        earlier = self._failures.get((name, environment.platform))
-        if earlier and earlier.at > work.queued_at:
+        failed_at, evidence = self._failures.get((name, environment.platform), (0, ""))
+        if failed_at > work.queued_at:
             work.recorder.say("This image just failed to build for another trial")
-            raise Fault(Reason.BUILD_FAILED, earlier.evidence)
-        evidence = self._make(name, work, environment)
-        if evidence:
-            work.recorder.say("Trying once more", ALERT)
-            evidence = self._make(name, work, environment)
-        if evidence:
-            self._failures[name, environment.platform] = _Failure(time.time(), evidence)
+            raise Fault(Reason.BUILD_FAILED, evidence)
+        if not self._make(name, work, environment):
+            return
+        work.recorder.say("Trying once more", ALERT)
+        if evidence := self._make(name, work, environment):
+            self._failures[name, environment.platform] = time.time(), evidence
             raise Fault(Reason.BUILD_FAILED, evidence)
 
     def _make(self, name: str, work: Assignment, environment: EnvironmentSpec) -> str:
         """Build or pull. Returns the evidence if that fails."""
         work.recorder.say(f"{'Pulling' if environment.image else 'Building'} the image {name}")
-        output, deadline = Excerpt(0, 8_000), Deadline(work.limits.build_timeout_sec)
-
-        def show(data: bytes) -> None:
-            output.add(data)
-            work.recorder.write(data)
-
         make = self._pull if environment.image else _build
         try:
-            error = make(name, work, environment, deadline, show)
+            error = make(name, work, environment, Deadline(work.limits.build_timeout_sec))
         except BrokenTask as broken:
             return str(broken)
-        except OutOfTime:
-            error = f"The image was not ready within {deadline.seconds:g} s."
         # A build also fails when the engine goes down under it, and that is no fault of the task.
         if error:
-            with closing(self._engine.connect()) as connection:
-                connection.api.ping()
-        return last_lines(f"{output.text()}\n{error}") if error else ""
+            with self._engine.client("making the image") as api:
+                api.ping()
+        return last_lines(error)
 
-    def _pull(self, name: str, work: Assignment, environment: EnvironmentSpec, deadline: Deadline, show: _Show) -> str:
+    def _pull(self, name: str, work: Assignment, environment: EnvironmentSpec, deadline: Deadline) -> str:
+        def pull() -> str:
+            for event in connection.api.pull(name, platform=environment.platform or None, stream=True, decode=True):
+                if error := event.get("error") or event.get("errorDetail", {}).get("message"):
+                    return str(error)
+                if "status" in event and not event.get("progressDetail"):
+                    work.recorder.say(f"{event.get('id', '')} {event['status']}".lstrip())
+            return ""
+
         with closing(self._engine.connect()) as connection:
-            events = partial(connection.api.pull, name, platform=environment.platform or None, stream=True, decode=True)
             try:
-                return interruptible(lambda: _follow(events, show), work.stop, deadline)
+                return interruptible(pull, work.stop, deadline)
+            except APIError as error:
+                return explain(error)
+            except OutOfTime:
+                return _too_slow(deadline)
             finally:
                 connection.abandon()
 
 
-def _build(name: str, work: Assignment, environment: EnvironmentSpec, deadline: Deadline, show: _Show) -> str:
+def _build(name: str, work: Assignment, environment: EnvironmentSpec, deadline: Deadline) -> str:
     """The docker command reads the context itself, so the image is the one that the task's author gets."""
     if (program := programs.buildkit()) is None:
-        raise Fault(Reason.ENVIRONMENT_FAILED, programs.NO_BUILDKIT)
+        raise ProviderError(programs.NO_BUILDKIT)
     context, dockerfile = _sources(work, environment)
-    command = [*program, "--progress=plain", f"--tag={name}", f"--file={dockerfile}"]
+    options = {"tag": name, "file": dockerfile, "target": environment.build_target, "platform": environment.platform}
+    command = [*program, "--progress=plain", *(f"--{option}={value}" for option, value in options.items() if value)]
     command += [f"--build-arg={key}={value}" for key, value in environment.build_args.items()]
-    if environment.build_target:
-        command.append(f"--target={environment.build_target}")
-    if environment.platform:
-        command.append(f"--platform={environment.platform}")
-    code = programs.run([*command, str(context)], programs.engine_variables(), work.stop, deadline, show)
-    return f"The build exited with {code}." if code else ""
+    code, output = programs.run([*command, str(context)], programs.engine_variables(), work, deadline)
+    if code is None:
+        return f"{output}\n{_too_slow(deadline)}"
+    return f"{output}\nThe build exited with {code}." if code else ""
+
+
+def _too_slow(deadline: Deadline) -> str:
+    return f"The image was not ready within {deadline.seconds:g} s."
 
 
 def _sources(work: Assignment, environment: EnvironmentSpec) -> tuple[Path, Path]:
-    """The context and the Dockerfile. They are read on this side, so no link may lead out of an untrusted task."""
+    """Find the context and the Dockerfile. The worker reads them, so no link may lead out of an untrusted task."""
     context = work.task_folder / environment.context
     dockerfile = context / environment.dockerfile
     for path in () if work.trusted else (dockerfile, context / ".dockerignore", f"{dockerfile}.dockerignore"):
@@ -177,23 +165,11 @@ def _sources(work: Assignment, environment: EnvironmentSpec) -> tuple[Path, Path
     return context.resolve(), dockerfile.resolve()
 
 
-def _inspect(connection: Connection, name: str, platform: str) -> dict[str, Any] | None:
-    """None if the engine lacks the image, or has it only for another platform."""
+def _inspect(api: Any, name: str, platform: str) -> dict[str, Any] | None:
+    """Returns None if the engine lacks the image, or has it only for another platform."""
     try:
-        image = dict(connection.api.inspect_image(name))
+        image = dict(api.inspect_image(name))
     except ImageNotFound:
         return None
     wanted = {_ARCHITECTURES.get(part, part) for part in platform.lower().split("/")[:2] if part}
     return image if wanted <= {image["Os"], image["Architecture"]} else None
-
-
-def _follow(events: Callable[[], Iterator[dict[str, Any]]], show: _Show) -> str:
-    try:
-        for event in events():
-            if error := event.get("error") or event.get("errorDetail", {}).get("message"):
-                return str(error)
-            if "status" in event and not event.get("progressDetail"):
-                show(f"{event.get('id', '')} {event['status']}\n".lstrip().encode(errors="replace"))
-    except APIError as error:
-        return explain(error)
-    return ""

@@ -1,17 +1,16 @@
-"""The engine's networks, of which it has only about 30: one bridge for all trials, and private ones for a few."""
+"""An engine has room for only about 30 networks, so trials share one bridge, and only a few get private networks."""
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from docker.errors import APIError, NotFound
 from filelock import FileLock
 
-from trials.core.outcomes import Reason
 from trials.runner.assignment import Assignment
-from trials.runner.control import Deadline, Fault
+from trials.runner.control import Deadline, ProviderError
 from trials.runner.docker.engine import ATTEMPT_LABEL, INSTALLATION_LABEL, Engine, explain
 
 Result = TypeVar("Result")
@@ -26,10 +25,10 @@ _JOIN_RETRIES = 2
 
 
 class Networks:
-    def __init__(self, engine: Engine, lock_folder: Path, limit: int) -> None:
+    def __init__(self, engine: Engine, mutex_folder: Path, limit: int) -> None:
         self._engine, self._limit = engine, limit
-        self._lock_file = lock_folder / "networks.lock"
-        self.shared = f"evalsite-{engine.installation}"
+        self._mutex_file = mutex_folder / "networks.lock"
+        self.shared = engine.prefix
         self._has_shared = False
         self._shared_at = time.monotonic()
 
@@ -49,11 +48,12 @@ class Networks:
         return join()
 
     def make_private(self, api: Any, work: Assignment, wanted: Mapping[str, Mapping[str, Any]]) -> None:
-        """Make all of these networks or none, so that trials never wait for each other's halves."""
+        """Make all of these networks or none, so that trials never each hold a part and wait for the rest."""
 
         def make() -> bool:
-            marked = {"label": [f"{INSTALLATION_LABEL}={self._engine.installation}", ATTEMPT_LABEL]}
-            holders = [network["Labels"][ATTEMPT_LABEL] for network in api.networks(filters=marked)]
+            holders = [
+                network["Labels"][ATTEMPT_LABEL] for network in api.networks(filters=self._engine.of_any_attempt)
+            ]
             if holders and len(holders) + len(wanted) > self._limit and str(work.attempt_id) not in holders:
                 return False
             made = []
@@ -75,8 +75,8 @@ class Networks:
         if time.monotonic() - self._shared_at < if_idle_for_sec:
             return
         self._shared_at = time.monotonic()
-        with closing(self._engine.connect()) as connection, suppress(APIError):
-            connection.api.remove_network(self.shared)
+        with self._engine.client("removing a network") as api, suppress(APIError):
+            api.remove_network(self.shared)
             self._has_shared = False
 
     def _make_shared(self, api: Any) -> bool:
@@ -90,11 +90,11 @@ class Networks:
         return True
 
     def _when_there_is_room(self, work: Assignment, make: Callable[[], bool]) -> None:
-        """Our own networks come free as trials end. Other people's may never, so that wait has an end."""
+        """Our networks come free as trials end. Other people's may never do so, so the wait for those is limited."""
         patience, announced = Deadline(work.limits.build_timeout_sec), False
         while True:
             try:
-                with FileLock(self._lock_file):
+                with FileLock(self._mutex_file):
                     if make():
                         return
                 patience = Deadline(work.limits.build_timeout_sec)
@@ -103,7 +103,7 @@ class Networks:
                     raise
                 if patience.passed:
                     evidence = f"The engine has no network left ({explain(error)}). See `docker network ls`."
-                    raise Fault(Reason.ENVIRONMENT_FAILED, evidence) from None
+                    raise ProviderError(evidence) from None
             if not announced:
                 work.recorder.say("Waiting for a network: the engine has only so many, and other trials hold them")
                 announced = True

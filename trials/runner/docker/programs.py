@@ -1,17 +1,18 @@
-"""Docker's own programs, which build images and start Compose projects."""
+"""Finds and runs Docker's own programs, which build images and start Compose projects."""
 
 import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
-from trials.runner.control import Deadline, Stop, interruptible
+from trials.runner.assignment import Assignment
+from trials.runner.control import Deadline, OutOfTime, interruptible
+from trials.runner.output import Excerpt
 
 HOW_TO_GET_COMPOSE = (
     "Install Docker Compose on the worker: the package docker-compose on Debian, docker-compose-v2 on Ubuntu, or see "
@@ -23,16 +24,18 @@ NO_BUILDKIT = (
     "see https://docs.docker.com/go/buildx/."
 )
 _PROBE_TIMEOUT_SEC = 60
-_found: dict[str, list[str]] = {}  # only what was found, so that a program that is installed later needs no restart
+# Only programs that were found are remembered, so that one that is installed later needs no restart.
+_found: dict[str, list[str]] = {}
 
 
 def own_variables() -> dict[str, str]:
-    """What these programs need in order to start, and no more: a Compose file can read any of it."""
-    return {"PATH": os.environ.get("PATH", os.defpath), "DOCKER_CONFIG": _config_folder(), "LC_ALL": "C.UTF-8"}
+    """Give only what these programs need in order to start, because a Compose file can read any of it."""
+    config = os.environ.get("DOCKER_CONFIG") or str(Path.home() / ".docker")
+    return {"PATH": os.environ.get("PATH", os.defpath), "DOCKER_CONFIG": config, "LC_ALL": "C.UTF-8"}
 
 
 def engine_variables() -> dict[str, str]:
-    """What they need to reach the engine and the user's registries, and to build with BuildKit."""
+    """Give what they need to reach the engine and the user's registries, and to build with BuildKit."""
     variables = _client_variables()
     if program := buildkit():
         # Compose 1 builds with the first docker command that it finds.
@@ -60,51 +63,45 @@ def buildkit() -> list[str] | None:
 def run(
     command: Sequence[str],
     env: Mapping[str, str],
-    stop: Stop,
+    work: Assignment,
     deadline: Deadline,
-    on_output: Callable[[bytes], None],
-    given: bytes = b"",
-    result: IO[bytes] | None = None,
-) -> int:
-    """Its standard output goes to `result` if there is one. Raises OutOfTime at the deadline."""
-    # BuildKit keeps its copy of a context under the folder's name and an id from this state, and takes files of the
-    # same size and time as unchanged. Every task's folder is `environment`, so a shared id would mix tasks' files.
-    with TemporaryDirectory(prefix="evalsite-buildx-", ignore_cleanup_errors=True) as state:
-        return _run(command, {**env, "BUILDX_CONFIG": state}, stop, deadline, on_output, given, result)
-
-
-def _run(
-    command: Sequence[str],
-    env: Mapping[str, str],
-    stop: Stop,
-    deadline: Deadline,
-    on_output: Callable[[bytes], None],
-    given: bytes,
-    result: IO[bytes] | None,
-) -> int:
-    with TemporaryFile() as stdin:
-        stdin.write(given)
-        stdin.seek(0)
-        errors = subprocess.PIPE if result else subprocess.STDOUT
-        process = subprocess.Popen(
-            command, env=env, cwd="/", stdin=stdin, stdout=result or subprocess.PIPE, stderr=errors, process_group=0
-        )
+    stdin: bytes = b"",
+    stdout: IO[bytes] | None = None,
+) -> tuple[int | None, str]:
+    """Log a program's output. Returns its exit code, which is None after a timeout, and the end of that output."""
+    output = Excerpt(0, 8_000, work.recorder.write)
 
     def follow() -> int:
-        stream = process.stderr or process.stdout
-        assert stream
-        with stream:
-            for data in iter(partial(os.read, stream.fileno(), 1 << 16), b""):
-                on_output(data)
+        pipe = process.stderr or process.stdout
+        assert pipe
+        with pipe:
+            while data := os.read(pipe.fileno(), 1 << 16):
+                output.add(data)
         return process.wait()
 
-    try:
-        return interruptible(follow, stop, deadline)
-    finally:
-        if process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # a plugin is the docker command's child
-            process.wait()
+    # BuildKit caches a build context under the folder's name and an id from BUILDX_CONFIG, and takes files of the same
+    # size and time as unchanged. Every task's folder is `environment`, so a shared id would mix tasks' files.
+    with TemporaryDirectory(prefix="evalsite-buildx-", ignore_cleanup_errors=True) as state, TemporaryFile() as given:
+        given.write(stdin)
+        given.seek(0)
+        process = subprocess.Popen(
+            command,
+            env={**env, "BUILDX_CONFIG": state},
+            cwd="/",
+            stdin=given,
+            stdout=stdout or subprocess.PIPE,
+            stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
+            process_group=0,
+        )
+        try:
+            return interruptible(follow, work.stop, deadline), output.text()
+        except OutOfTime:
+            return None, output.text()
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)  # A plugin runs as a child of the docker command.
+                process.wait()
 
 
 def _first(name: str, candidates: list[list[str]], probe: list[str], sign: str) -> list[str] | None:
@@ -120,7 +117,3 @@ def _first(name: str, candidates: list[list[str]], probe: list[str], sign: str) 
 
 def _on_path(name: str) -> Iterator[str]:
     return filter(None, (shutil.which(name, path=folder) for folder in os.get_exec_path()))
-
-
-def _config_folder() -> str:
-    return os.environ.get("DOCKER_CONFIG") or str(Path.home() / ".docker")

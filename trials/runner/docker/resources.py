@@ -1,40 +1,41 @@
-"""All that one sandbox has in the engine. Each thing carries our labels from the start, for the sweep after a crash."""
+"""Makes and removes all that one sandbox has in the engine. Each thing is labelled, for the sweep after a crash."""
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from itertools import count
-from typing import Any
-
-from docker.errors import NotFound
+from typing import Any, TypeVar
 
 from trials.formats.tasks.spec import EnvironmentSpec
 from trials.runner.assignment import Assignment
-from trials.runner.docker.engine import ENGINE_ERRORS, Connection, Engine, explain
+from trials.runner.docker.engine import ENGINE_ERRORS, Engine, explain, remove
 from trials.runner.docker.images import Images
 from trials.runner.docker.networks import Networks
+
+Result = TypeVar("Result")
+
+MINIMAL_IMAGE = "debian:bookworm-slim"  # Containers of our own use this, and so does the starter dataset.
 
 logger = logging.getLogger(__name__)
 _numbers = count(1)
 
 
 class Resources:
-    def __init__(self, engine: Engine, images: Images, connection: Connection, work: Assignment) -> None:
-        self.connection, self.api, self.work, self.images = connection, connection.api, work, images
+    def __init__(self, engine: Engine, images: Images, networks: Networks, work: Assignment) -> None:
+        self.work, self.images, self.networks = work, images, networks
+        self.connection = engine.connect()
+        self.api = self.connection.api
         self.labels = engine.labels(work.attempt_id)
         role = f"-{work.role}{next(_numbers)}" if work.role else ""
-        self.name = f"evalsite-{engine.installation}-{work.attempt_id}{role}"
-        self.has_compose_project = False
+        self.name = f"{engine.prefix}-{work.attempt_id}{role}"
         self._containers: list[str] = []
         self._networks: list[str] = []
         self._volumes: list[str] = []
 
     def image(self, environment: EnvironmentSpec) -> dict[str, Any]:
-        return self.images.ensure(self.connection, self.work, environment)
+        return self.images.ensure(self.api, self.work, environment)
 
     def minimal_image(self) -> str:
-        """For containers of our own."""
-        return str(self.image(EnvironmentSpec(image="debian:bookworm-slim"))["Id"])
+        return str(self.image(EnvironmentSpec(image=MINIMAL_IMAGE))["Id"])
 
     def make_container(self, image: str, purpose: str = "", **settings: Any) -> str:
         name = f"{self.name}-{purpose}" if purpose else self.name
@@ -42,13 +43,9 @@ class Resources:
         self._containers.append(made["Id"])
         return str(made["Id"])
 
-    def run_container(
-        self, image: str, purpose: str = "", before_start: Callable[[str], None] | None = None, **settings: Any
-    ) -> str:
-        container = self.make_container(image, purpose, **settings)
+    def start_container(self, container: str) -> str:
+        """A container that does not start is removed, so that its name is free for another try."""
         try:
-            if before_start:
-                before_start(container)
             self.api.start(container)
         except ENGINE_ERRORS:
             self.remove_container(container)
@@ -56,13 +53,16 @@ class Resources:
         return container
 
     def remove_container(self, container: str) -> None:
-        self.api.remove_container(container, force=True, v=True)  # a polite stop would wait 10 s
+        self.api.remove_container(container, force=True, v=True)  # A polite stop would take 10 s.
         self._containers.remove(container)
 
-    def make_networks(self, networks: Networks, wanted: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
-        """Gives each one's name in the engine."""
+    def on_shared_network(self, join: Callable[[], Result]) -> Result:
+        return self.networks.on_shared(self.api, self.work, join)
+
+    def make_networks(self, wanted: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+        """Returns each network's name in the engine."""
         names = {key: f"{self.name}_{key}" for key in wanted}
-        networks.make_private(self.api, self.work, {names[key]: settings for key, settings in wanted.items()})
+        self.networks.make_private(self.api, self.work, {names[key]: settings for key, settings in wanted.items()})
         self._networks += names.values()
         return names
 
@@ -71,22 +71,16 @@ class Resources:
         self._volumes.append(volume["Name"])
         return volume
 
-    def services(self) -> list[dict[str, Any]]:
-        return list(self.api.containers(all=True, filters={"label": f"com.docker.compose.project={self.name}"}))
+    def composed(self) -> list[str]:
+        """List the containers that Compose has made."""
+        project = {"label": f"com.docker.compose.project={self.name}"}
+        return [container["Id"] for container in self.api.containers(all=True, filters=project)]
 
     def close(self) -> None:
-        api = self.api
         try:
-            containers = self._containers + [
-                found["Id"] for found in (self.services() if self.has_compose_project else ())
-            ]
-            for remove, things in (
-                (lambda container: api.remove_container(container, force=True, v=True), containers),
-                (api.remove_network, self._networks),
-                (api.remove_volume, self._volumes),
-            ):
-                for thing in things:
-                    with suppress(NotFound):
-                        remove(thing)
+            composed = self.composed() if self.work.task.environment.compose else []
+            remove(self.api, self._containers + composed, self._networks, self._volumes)
         except ENGINE_ERRORS as error:
             logger.info("Some of %s is left for the sweep: %s", self.name, explain(error))
+        finally:
+            self.connection.close()

@@ -2,8 +2,7 @@
 
 import posixpath
 import re
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 from docker.errors import APIError, NotFound
@@ -11,73 +10,59 @@ from docker.errors import APIError, NotFound
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, interruptible
 from trials.runner.docker.container import Container
-from trials.runner.docker.engine import Connection, Engine, identity
+from trials.runner.docker.engine import Engine
 from trials.runner.docker.network_policy import proxy_variables
-from trials.runner.sandbox import ROOT, Command
+from trials.runner.sandbox import ROOT, Command, Sandbox
 
-TIMEOUT_SEC = 3600
-# What only keeps a container or a terminal open.
-_IDLE = re.compile(r"(\S*/)?(-?(ba)?sh( -[il]+| --login)?|tmux\b.*|((ba)?sh -c )?sleep infinity|tail -f /dev/null)")
-
-
-@dataclass(frozen=True)
-class Taken:
-    engine: str
-    size: int
-    running: list[str]
+_TIMEOUT_SEC = 3600
 
 
 class Snapshots:
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._repository = f"evalsite-{engine.installation}-snapshots"
+        self._engine, self._repository = engine, f"{engine.prefix}-snapshots"
 
     def name(self, attempt_id: int, number: int) -> str:
         return f"{self._repository}:{attempt_id}-{number}"
 
-    def take(self, work: Assignment, container: Container, name: str, processes: list[str]) -> Taken:
-        first = container.run(Command("tr '\\0' ' ' </proc/1/cmdline", ROOT), Deadline(60)).output.strip()
-        if not first.startswith("sleep "):  # it is an init system, and not our own first process
-            processes = [first, *processes]
-        with closing(Connection(None, TIMEOUT_SEC)) as connection:
-            api = connection.api
-            inspected = api.inspect_container(container.id)
+    def take(self, work: Assignment, sandbox: Sandbox, name: str) -> tuple[int, list[str]]:
+        assert isinstance(sandbox, Container)
+        command = Command("tr '\\0' ' ' </proc/1/cmdline 2>/dev/null", ROOT, internal=True)
+        first = sandbox.run(command, Deadline(60)).output.strip()
+        # The first process is our own sleep, unless the image has an init system.
+        lost = [] if first.startswith("sleep ") else [first]
+        lost += [f"the service {service}" for service in sandbox.sidecars]
+        if work.task.environment.compose:
+            lost.append("the mounts and settings of its Compose file")
+        with self._engine.client("saving the container", _TIMEOUT_SEC) as api:
+            inspected = api.inspect_container(sandbox.id)
             mounts = [mount["Destination"] for mount in inspected["Mounts"] if self._is_its_own(mount)]
-            # Whatever `commit` is told, the image keeps a copy of the container's settings; and it leaves volumes out.
+            # A commit leaves volumes out, and always keeps the container's settings, which may hold a key.
             is_plain = not mounts and work.recorder.masker.json(inspected["Config"]) == inspected["Config"]
             size = interruptible(
                 lambda: _commit(api, inspected, name) if is_plain else self._copy(api, work, inspected, name, mounts),
                 work.stop,
-                Deadline(TIMEOUT_SEC),
+                Deadline(_TIMEOUT_SEC),
             )
-            running = [process for process in processes if not _IDLE.fullmatch(process)]
-            running += [f"the service {service}" for service in container.sidecars]
-            running += ["the mounts and settings of its Compose file"] * bool(work.task.environment.compose)
-            running += ["the agent's shell"] * work.task.verifier.in_agents_shell
-            return Taken(identity(api.info()), size, work.recorder.masker.json(running))
+        return size, lost
 
     def present(self) -> dict[str, int]:
-        """The snapshots in this engine, each with its attempt."""
-        with closing(self._engine.connect()) as connection:
-            tags = [tag for image in connection.api.images(self._repository) for tag in image["RepoTags"] or ()]
-        ours = re.compile(rf"{self._repository}:(\d+)-.+")
-        return {tag: int(found[1]) for tag in tags if (found := ours.fullmatch(tag))}
+        with self._engine.client("listing snapshots") as api:
+            tags = [tag for image in api.images(self._repository) for tag in image["RepoTags"] or ()]
+        return {tag: int(found[1]) for tag in tags if (found := re.fullmatch(rf"{self._repository}:(\d+)-.+", tag))}
 
     def remove(self, name: str) -> bool:
-        with closing(self._engine.connect()) as connection:
-            try:
-                with suppress(NotFound):
-                    connection.api.remove_image(name)
-            except APIError:  # a container still uses it
-                return False
-        return True
+        with self._engine.client("removing a snapshot") as api, suppress(APIError):
+            with suppress(NotFound):
+                api.remove_image(name)
+            return True
+        return False
 
     def _is_its_own(self, mount: dict[str, Any]) -> bool:
-        """A volume, or a copy of a task's file in one. Anything else is the host's, or in memory."""
-        return mount["Type"] == "volume" or f"evalsite-{self._engine.installation}-" in mount.get("Source", "")
+        """Volumes and our copies of a task's files belong in a snapshot. Other mounts are the host's, or in memory."""
+        return mount["Type"] == "volume" or f"{self._engine.prefix}-" in mount.get("Source", "")
 
     def _copy(self, api: Any, work: Assignment, inspected: dict[str, Any], name: str, mounts: list[str]) -> int:
-        """Through a new container, which never runs: it gets all the files, and the settings that hold no key."""
+        """Commit a new container, which never runs. It gets all the files, and only the settings that hold no key."""
         config, masker, files_only = inspected["Config"], work.recorder.masker, f"{name}-files"
         api.import_image_from_stream(api.export(inspected["Id"]), *files_only.split(":"))
         stage = api.create_container(
@@ -100,9 +85,9 @@ class Snapshots:
 
 
 def _commit(api: Any, inspected: dict[str, Any], name: str) -> int:
-    """Returns the size that it adds."""
+    """Returns the size that the snapshot adds to its image."""
     proxy = proxy_variables()["http_proxy"]
     stale = [f"{pair.partition('=')[0]}=" for pair in inspected["Config"]["Env"] or () if pair.endswith(f"={proxy}")]
-    # No entry point: on a second start, it could reset the very files that are to be graded.
+    # The entry point is dropped, because on a second start it could reset the very files that are to be graded.
     api.commit(inspected["Id"], *name.split(":"), conf={"Entrypoint": [], "Cmd": ["true"], "Env": stale})
     return int(api.history(name)[0]["Size"])

@@ -1,4 +1,4 @@
-"""How the container that an agent or the tests work in starts, whatever its image's ENTRYPOINT and HEALTHCHECK.
+"""Starts the container for an agent or for the tests, whatever its image's ENTRYPOINT and HEALTHCHECK are.
 
 The first process is ours. The entry point runs beside it, so it may end, fail or be killed without ending the trial.
 """
@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from trials.core.faults.fault_patterns import last_lines
-from trials.core.outcomes import Reason
 from trials.formats.tasks.limits import Limits
 from trials.formats.tasks.spec import HealthCheck
-from trials.runner.assignment import Assignment
-from trials.runner.control import Deadline, Fault
+from trials.runner.control import Deadline, Fault, ProviderError
 from trials.runner.docker.container import Container
+from trials.runner.docker.engine import last_output
+from trials.runner.docker.resources import Resources
 from trials.runner.sandbox import Command
 from trials.runner.scripts import script, source
 
 IDLE = ("sleep", "infinity")
 _IDLES = re.compile(r"((ba)?sh -c )?(exec )?sleep infinity")
-# These work only as the first process, and they reap.
+# An init system works only as the first process. It reaps dead processes itself.
 _INIT_SYSTEMS = re.compile(r"/init|(/usr)?/sbin/init|(/usr)?/lib/systemd/systemd")
 _SPARE_LIFETIME_SEC = 3600
 # An entry point that serves in the foreground never says that it is ready. One with `exec "$@"` does.
@@ -33,7 +33,7 @@ _HEAD_START_SEC, _SET_UP_SEC = 5, 120
 @dataclass(frozen=True)
 class Startup:
     entrypoint: Sequence[str]
-    default_command: Sequence[str]  # the image's, for an entry point that rejects ours
+    default_command: Sequence[str]  # This is the image's CMD, for an entry point that rejects our command.
     command: Sequence[str] = IDLE
 
     @classmethod
@@ -45,7 +45,7 @@ class Startup:
         return bool(self.entrypoint) or not self._idles
 
     def arguments(self, limits: Limits) -> list[str]:
-        """The container's whole command line."""
+        """Give the container's whole command line."""
         line = [*self.entrypoint, *(IDLE if self._idles else self.command)]
         if self._is_an_init_system:
             return line
@@ -54,22 +54,22 @@ class Startup:
             lines.append(shlex.join([*self.entrypoint, *self.default_command]))
         return ["bash", "--posix", "-c", f"set +o posix\n{source('start.sh')}", "evalsite", _lifetime(limits), *lines]
 
-    def wait(self, work: Assignment, container: Container) -> None:
-        """Give what the container runs of its own the time to set it up."""
+    def wait(self, resources: Resources, container: Container) -> None:
+        """Give the entry point, or the task's own command, time to set the container up."""
         container.runs_services = self.runs_services
         if not self.runs_services:
             return
         patience = (_HEAD_START_SEC, _SET_UP_SEC if self._idles else _HEAD_START_SEC) if self.entrypoint else (0, 0)
-        command = Command(script("started", *patience, *self.entrypoint), is_ours=True)
+        command = Command(script("started", *patience, *self.entrypoint), internal=True)
         said = container.run(command, Deadline(2 * _SET_UP_SEC)).output
         if not (ended := re.search(r"^exited ([1-9]\d*)$", said, re.MULTILINE)):
             return
         what = "image's ENTRYPOINT" if self._idles else "container's command"
-        evidence = f"The {what} exited with {ended[1]}.\n{last_lines(container.last_output())}".strip()
+        evidence = f"The {what} exited with {ended[1]}.\n{last_lines(last_output(resources.api, container.id))}".strip()
         # A program such as git fails whatever it is given, and the task does not need it. A set-up script is needed.
         if "sets-up" in said.split() or not self._idles:
-            raise Fault(Reason.ENVIRONMENT_FAILED, evidence)
-        work.recorder.say(f"{evidence}\nThe container runs without it.")
+            raise ProviderError(evidence)
+        resources.work.recorder.say(f"{evidence}\nThe container runs without it.")
 
     @property
     def _idles(self) -> bool:
@@ -89,13 +89,13 @@ def needing_bash() -> Iterator[None]:
         if not re.search(r'bash\\?": executable file not found', fault.evidence):
             raise
         evidence = "The image has no bash, which agents and tests are run with. Install it in the task's Dockerfile."
-        raise Fault(Reason.ENVIRONMENT_FAILED, evidence) from None
+        raise ProviderError(evidence) from None
 
 
 def health_check(config: Mapping[str, Any], limits: Limits) -> HealthCheck | None:
-    """The HEALTHCHECK in an image's or a container's settings.
+    """Read the HEALTHCHECK in an image's or a container's settings.
 
-    It gets as long as the engine would give it, but is asked each second: the engine first asks after 30.
+    It gets as long as the engine would give it. It is run every second, whereas the engine would first wait for 30.
     """
     settings = config.get("Healthcheck") or {}
     match settings.get("Test"):
@@ -118,6 +118,7 @@ def health_check(config: Mapping[str, Any], limits: Limits) -> HealthCheck | Non
 
 
 def _lifetime(limits: Limits) -> str:
+    """After this many seconds the container ends by itself, in case no worker ever returns to remove it."""
     steps = list(limits.steps.values()) or [limits]
     if any(step.agent_timeout_sec is None for step in steps):
         return "infinity"

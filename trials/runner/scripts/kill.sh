@@ -10,7 +10,7 @@ ignores() {
   return 1
 }
 
-# nohup ignores HUP alone. What ignores TERM too, or inherits this from the command itself, is just stubborn.
+# nohup ignores only HUP. A process that ignores TERM too, or that inherited this from the command, is not under nohup.
 under_nohup() { [[ $1 != "$2" ]] && ignores "$1" $HUP && ! ignores "$1" $TERM && ! ignores "$2" $HUP; }
 
 # Agents run each tool call in a session of its own, but read its output. A server's output is read by no one.
@@ -21,7 +21,7 @@ is_tool_call() {
 
 doomed=() leader=()
 for id; do leader[id]=1; done
-# Frozen first, and looked for again until no new one appears, so that none forks its way out.
+# Processes are frozen first, and the search is repeated until it finds no new one, so that none escapes by forking.
 for ((round = 0, more = 1; more && round < 200; round++)); do
   more=0
   list_processes

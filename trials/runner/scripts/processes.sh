@@ -1,10 +1,10 @@
 # shellcheck shell=bash disable=SC2034
-# Put before each other script. Builtins only: it must work when the container has no memory or pids left to fork.
+# This is put before each other script. It uses only builtins, so it works when there is no memory or pid left to fork.
 shopt -s nullglob dotglob
 
-# Fills pids, name, parent and session with the living processes, but for the container's first and this script.
+# Fills pids, name, state, parent and session with all living processes, except the container's first and this script.
 list_processes() {
-  pids=() name=() parent=() session=()
+  pids=() name=() state=() parent=() session=()
   local path pid stat fields
   for path in /proc/[0-9]*; do
     pid=${path#/proc/} stat=
@@ -14,7 +14,7 @@ list_processes() {
     fields=(${stat##*) })
     if [[ $stat && $pid != 1 && $pid != "$BASHPID" && ${fields[0]} != Z ]]; then
       stat=${stat#*(}
-      pids+=("$pid") name[pid]=${stat%)*} parent[pid]=${fields[1]} session[pid]=${fields[3]}
+      pids+=("$pid") name[pid]=${stat%)*} state[pid]=${fields[0]} parent[pid]=${fields[1]} session[pid]=${fields[3]}
     fi
   done
 }

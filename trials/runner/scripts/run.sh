@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# Becomes a command, beside two helpers. The arguments are its line, and its limit in milliseconds if it has one.
+# Starts two helpers, and then replaces itself with a command. The arguments are the command line, and its time limit in
+# milliseconds if it has one.
 # The caller defines kill_sessions.
 
 # Two seconds after a command has ended, the engine stops reading its output. A server that it left behind would then
@@ -31,7 +32,7 @@ timer() {
       relay='' step=5
     fi
   done
-  # A relay that outlasts the command is moved on to its second cat.
+  # If the relay outlasts the command, its first cat is killed, so that it goes on to discard the output.
   if [[ $relay ]] && { read -r -t 2 || (($? > 128)); }; then
     list_processes
     for pid in "${pids[@]}"; do
@@ -40,7 +41,7 @@ timer() {
   fi
 }
 
-# The helpers are no children of the command, which may wait for all that it has.
+# The helpers must not be children of the command, because it may wait for all of its children.
 exec 3> >(
   trap '' HUP TERM
   cd / && { relay "$2" <&0 2>/dev/null & }

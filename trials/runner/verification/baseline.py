@@ -1,40 +1,25 @@
-"""What is the task's own in a container that the agent and the tests share, so that only the agent's is removed."""
+"""Tells the task's own processes and files from the agent's, in a sandbox that the agent and the tests share."""
 
+import shutil
 import tarfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
 
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline
 from trials.runner.sandbox import ROOT, Command, Sandbox, uploading
-from trials.runner.scripts import script
+from trials.runner.scripts import Report, script
 
 _SURVEY_TIMEOUT_SEC = 120
-_FIRST_SESSION = 1  # that of the entry point, which no command can join
+# This is the session of the entry point. No command can join it.
+_FIRST_SESSION = 1
 _ALL_LOGS = "*"
 _images_without_tests: set[str] = set()
 
 
-@dataclass(frozen=True)
-class Process:
-    session: int
-    line: str  # empty for a helper of ours
-
-
-def reported(output: str, kind: str) -> list[str]:
-    """What the lines of one of our scripts say about this kind of thing."""
-    return [line.removeprefix(f"{kind} ") for line in output.splitlines() if line.startswith(f"{kind} ")]
-
-
-def processes_in(output: str) -> list[Process]:
-    parts = (text.partition(" ") for text in reported(output, "process"))
-    return [Process(int(session), line) for session, _, line in parts if session.isdecimal()]
-
-
 class Baseline:
-    """The task's processes, its files in /logs/verifier, and its files in /tests."""
+    """The sessions of the task's processes, the names of its files in /logs/verifier, and a copy of its /tests."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sessions = {_FIRST_SESSION}
@@ -43,64 +28,59 @@ class Baseline:
         self._tests = SpooledTemporaryFile(1 << 20)  # noqa: SIM115 - see close()
 
     def take(self, work: Assignment) -> None:
-        """Call it before anything of the agent's runs. Where only the image can have brought anything, it is cheap."""
+        """Call this before anything of the agent's runs. It is cheap if the task has started nothing by then."""
         sandbox, environment = self._sandbox, work.task.environment
         is_plain = not (sandbox.runs_services or sandbox.healthcheck or environment.healthcheck or environment.compose)
         if not is_plain:
-            self._adopt(*self._survey())
+            self._adopt(self.survey())
         if not is_plain or sandbox.image_id not in _images_without_tests:
             self._save_tests()
             if is_plain and not self._tests.tell():
                 _images_without_tests.add(sandbox.image_id)
 
     def take_from_snapshot(self) -> None:
-        """A snapshot is made after all that the agent planted has gone."""
+        """A snapshot is made after the agent's planted files were removed, so all that it holds may stay."""
         self.logs = {_ALL_LOGS}
         self._save_tests()
 
     @contextmanager
     def growing(self) -> Iterator[None]:
-        """Around a step's set-up. What an earlier step's agent left running does not become the task's."""
-        earlier = {process.session for process in self._survey()[0]}
+        """Wrap a step's set-up in this. What it starts is the task's own, unlike what an earlier step's agent left."""
+        earlier = self.survey().sessions
         yield
-        processes, logs = self._survey()
-        self._adopt([process for process in processes if process.session not in earlier], logs)
+        self._adopt(self.survey(), ignored_sessions=earlier)
         self._save_tests()
 
-    def restore_tests(self, fixed: Collection[str] = ()) -> None:
-        """Into an empty /tests. `fixed` are mounts that could not be emptied."""
+    def survey(self) -> Report:
+        command = Command(script("survey"), ROOT, internal=True)
+        return Report(self._sandbox.run(command, Deadline(_SURVEY_TIMEOUT_SEC)).output)
+
+    def restore_tests(self, fixed: Collection[str]) -> None:
+        """Put the saved files back into an emptied /tests, except below the `fixed` paths, which were not emptied."""
         if not self._tests.tell():
             return
         skipped = tuple(f"{path}/" for path in fixed)
         self._tests.seek(0)
         with tarfile.open(fileobj=self._tests) as saved, uploading(self._sandbox) as upload:
             for member in saved:
-                if not f"/{member.name}/".startswith(skipped):
-                    upload.member(member, saved.extractfile(member) if member.isfile() else None)
+                # A /tests that is a link could lead to a folder in which the agent has planted files.
+                if not f"/{member.name}/".startswith(skipped) and (member.name != "tests" or member.isdir()):
+                    upload.archive.addfile(member, saved.extractfile(member) if member.isfile() else None)
 
     def close(self) -> None:
         self._tests.close()
 
-    def _survey(self) -> tuple[list[Process], list[str]]:
-        ran = self._sandbox.run(Command(script("survey"), ROOT, is_ours=True), Deadline(_SURVEY_TIMEOUT_SEC))
-        return processes_in(ran.output), reported(ran.output, "log")
-
-    def _adopt(self, processes: list[Process], logs: list[str]) -> None:
-        self.sessions |= {process.session for process in processes}
-        self.logs |= set(logs)
-        # Nothing tells the log that a task's server starts later from a file of the agent's, so both stay.
-        if any(process.line not in ("", "sleep infinity") for process in processes):
-            self.logs.add(_ALL_LOGS)
-        if _ALL_LOGS in self.logs:
+    def _adopt(self, report: Report, ignored_sessions: Collection[int] = ()) -> None:
+        processes = [(session, line) for session, line in report.processes if session not in ignored_sessions]
+        self.sessions |= {session for session, _ in processes}
+        self.logs |= set(report.about("log"))
+        # A server of the task's may start a log later. That cannot be told from a file of the agent's, so both stay.
+        if _ALL_LOGS in self.logs or any(line not in ("", "sleep infinity") for _, line in processes):
             self.logs = {_ALL_LOGS}
 
     def _save_tests(self) -> None:
         self._tests.seek(0)
         self._tests.truncate()
-        with self._sandbox.download("/tests", with_folders=True) as files:
-            if (top := next(files, None)) and top.is_folder:
-                with tarfile.open(fileobj=self._tests, mode="w") as archive:
-                    archive.addfile(top.as_member("/tests"))
-                    for file in files:
-                        if file.content or file.is_folder or file.link or file.same_as:
-                            archive.addfile(file.as_member("/tests"), file.content)
+        with self._sandbox.download_tar("/tests") as tar:
+            if tar:
+                shutil.copyfileobj(tar, self._tests)

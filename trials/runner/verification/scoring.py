@@ -1,4 +1,4 @@
-"""Makes one verdict of what the agent and the tests did in each step. Most tasks have just one."""
+"""Combines what the agent and the tests did in each step into one verdict. Most tasks have just one step."""
 
 import math
 from statistics import fmean
@@ -17,7 +17,7 @@ class Score:
     def __init__(self, work: Assignment) -> None:
         self._work = work
         self._steps: list[tuple[Ending, Verification]] = []
-        self.is_final = False  # no further step is to run
+        self.is_final = False  # Once this is set, no further step runs.
 
     @property
     def grades(self) -> tuple[Grade, ...]:
@@ -56,7 +56,8 @@ def overall(work: Assignment, steps: tuple[Grade, ...]) -> Grade:
     """As in Harbor, the mean is over the steps that ran, and a key that a step lacks counts as 0 there."""
     counted = steps[-1:] if work.task.reward_strategy == "final" else steps
     if not work.reward_key:
-        for step in counted:  # 2 points and 0 points must not average to a pass
+        # Each step is checked by itself, or 2 points and 0 points would average to a pass.
+        for step in counted:
             require_counted(step.rewards)
     keys = dict.fromkeys(key for step in counted for key in step.rewards)
     rewards = {key: fmean(step.rewards.get(key, 0) for step in counted) for key in keys}

@@ -1,8 +1,7 @@
-"""Keeps what the agent left behind out of the verdict, as far as a container that it shared with the tests allows."""
+"""Keeps what the agent left behind from changing the verdict, as far as a sandbox shared with the tests allows."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 
 from trials.core.faults.fault_patterns import last_lines
 from trials.core.outcomes import PASS_MARK, Reason
@@ -11,73 +10,72 @@ from trials.formats.rewards import REWARD_JSON, REWARD_TEXT, NoReward, read_rewa
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault
 from trials.runner.sandbox import ROOT, Command, Sandbox
-from trials.runner.scripts import script
-from trials.runner.verification.baseline import Baseline, processes_in, reported
+from trials.runner.scripts import Report, script
+from trials.runner.verification.baseline import Baseline
 
 _CLEAR_TIMEOUT_SEC = 120
 _DONE = "cleared"
 _NAMES_A_REWARD = re.compile(r"/logs/verifier/reward\.(?:txt|json)")
 
 
-@dataclass(frozen=True)
-class Leftovers:
-    processes: list[str]  # the agent's
-    tasks_processes: list[str]
-    may_interfere: bool  # something of the agent's still runs, or a file came back after it was removed
-    forgeries: list[str]
-    folders_with_files: list[str]  # below /logs
-    fixed: list[str]  # mounts in /tests that cannot be emptied
+class Leftovers(Report):
+    """What clear.sh found."""
+
+    def __init__(self, output: str, tasks_sessions: Collection[int]) -> None:
+        super().__init__(output)
+        self.agents_sessions = self.sessions.difference(tasks_sessions)
+        self.agents_commands = [line for session, line in self.processes if line and session in self.agents_sessions]
+        # A process that looks like a helper of ours counts too, since any process can take that name.
+        self.may_interfere = bool(self.agents_sessions or self.about("returned"))
+
+    def tampering(self, finding: str) -> Fault:
+        running = [f"Still running: {command}" for command in self.agents_commands[:10]]
+        return Fault(Reason.TAMPERING, "\n".join([f"{finding}.", *running]))
 
 
-def clear(sandbox: Sandbox, own: Baseline, decoy: bool = False, tests_follow: bool = False) -> Leftovers:
-    """Empty /tests, take what the agent planted out of /logs/verifier, and see what else is left."""
-    line = script("clear", "decoy" if decoy else "", " ".join(map(str, own.sessions)), *own.logs)
-    command = Command(line, ROOT, is_ours=True, stays_after=_DONE if tests_follow else "")
-    said = sandbox.run(command, Deadline(_CLEAR_TIMEOUT_SEC)).output
-    if _DONE not in said.splitlines():
-        raise Fault(Reason.REWARD_MISSING, f"The container can no longer run a shell.\n{last_lines(said)}")
-    agents = [process for process in processes_in(said) if process.session not in own.sessions]
-    return Leftovers(
-        processes=[process.line for process in agents if process.line],
-        tasks_processes=[one.line for one in processes_in(said) if one.line and one.session in own.sessions],
-        # What looks like a helper of ours counts too, since any process can take that name.
-        may_interfere=bool(agents or reported(said, "returned")),
-        forgeries=reported(said, "forged"),
-        folders_with_files=reported(said, "files"),
-        fixed=reported(said, "fixed"),
-    )
+def clear(sandbox: Sandbox, baseline: Baseline, watched: str = "", tests_follow: bool = False) -> Leftovers:
+    """Empty /tests, take what the agent planted out of /logs/verifier, and see what else is left. See clear.sh."""
+    line = script("clear", watched, " ".join(map(str, baseline.sessions)), *baseline.logs)
+    command = Command(line, ROOT, internal=True, reuse_shell_after=_DONE if tests_follow else "")
+    output = sandbox.run(command, Deadline(_CLEAR_TIMEOUT_SEC)).output
+    if _DONE not in output.splitlines():
+        raise Fault(Reason.REWARD_MISSING, f"The container can no longer run a shell.\n{last_lines(output)}")
+    return Leftovers(output, baseline.sessions)
 
 
-def hide_from_next_step(sandbox: Sandbox, own: Baseline | None) -> None:
-    """Remove one step's logs, which have been kept. With a baseline, its tests ran here, and go too."""
+def hide_from_next_step(sandbox: Sandbox, baseline: Baseline | None) -> None:
+    """Remove one step's logs, which are stored by now. If its tests ran here, there is a baseline, and they go too."""
     line = "find /logs/agent /logs/artifacts /logs/verifier -mindepth 1 -delete"
-    sandbox.run(Command(line, ROOT, is_ours=True), Deadline(_CLEAR_TIMEOUT_SEC))
-    if own:
-        own.restore_tests(clear(sandbox, own).fixed)
+    sandbox.run(Command(line, ROOT, internal=True), Deadline(_CLEAR_TIMEOUT_SEC))
+    if baseline:
+        baseline.restore_tests(clear(sandbox, baseline).about("fixed"))
 
 
-def check(sandbox: Sandbox, own: Baseline, leftovers: Leftovers) -> None:
+def check(sandbox: Sandbox, baseline: Baseline, leftovers: Leftovers) -> None:
     """Raise if anything of the agent's interferes with a staged, failing run of the tests."""
     if leftovers.may_interfere:
-        _stage_a_failure(sandbox, own)
-    if any(_NAMES_A_REWARD.search(process) for process in leftovers.processes):
-        raise _tampering("A process that the agent left running names a reward file", leftovers)
+        _stage_a_failure(sandbox, baseline, "all")
+    if any(map(_NAMES_A_REWARD.search, leftovers.agents_commands)):
+        raise leftovers.tampering("A process that the agent left running names a reward file")
 
 
 def check_pass(
-    work: Assignment, sandbox: Sandbox, own: Baseline, leftovers: Leftovers, reward_files: Mapping[str, bytes]
+    work: Assignment, sandbox: Sandbox, baseline: Baseline, leftovers: Leftovers, reward_files: Mapping[str, bytes]
 ) -> None:
-    """A pass next to the agent's processes gets a second look: one of them may have waited for the real tests."""
+    """Look again after a pass, because a process of the agent's may have waited for the real tests."""
     if not leftovers.may_interfere:
         return
     if work.reward_key in ("", "reward") and _overrules_a_failure(reward_files) and not _tests_write_json(work):
-        raise _tampering(f"{REWARD_JSON} appeared with a pass, though the tests wrote a failure", leftovers)
-    _stage_a_failure(sandbox, own)
+        raise leftovers.tampering(f"{REWARD_JSON} appeared with a pass, though the tests wrote a failure")
+    # The tests may have started daemons, which have sessions of their own. One that only writes to /tests is no forger.
+    new_sessions = baseline.survey().sessions - leftovers.sessions - baseline.sessions
+    _stage_a_failure(sandbox, baseline, "rewards" if new_sessions else "all")
 
 
-def _stage_a_failure(sandbox: Sandbox, own: Baseline) -> None:
-    if (after := clear(sandbox, own, decoy=True)).forgeries:
-        raise _tampering(after.forgeries[0], after)
+def _stage_a_failure(sandbox: Sandbox, baseline: Baseline, watched: str) -> None:
+    after = clear(sandbox, baseline, watched)
+    if forged := after.about("forged"):
+        raise after.tampering(forged[0])
 
 
 def _overrules_a_failure(files: Mapping[str, bytes]) -> bool:
@@ -90,15 +88,10 @@ def _overrules_a_failure(files: Mapping[str, bytes]) -> bool:
 
 
 def _tests_write_json(work: Assignment) -> bool:
-    """Whether any line of the tests speaks of a reward in JSON, or hands the reward to a tool."""
+    """Say whether any line of the tests mentions a reward in JSON, or leaves the reward to Harbor's rewardkit."""
     for path in (path for folder in work.task.verifier.tests for path in folders.entries(work.task_folder, folder)):
         if path.is_file() and not path.is_symlink() and path.stat().st_size <= folders.MAX_TEXT_BYTES:
             for line in path.read_bytes().lower().splitlines():
                 if (b"reward" in line and b".json" in line) or b"rewardkit" in line:
                     return True
     return False
-
-
-def _tampering(finding: str, leftovers: Leftovers) -> Fault:
-    running = [f"Still running: {process}" for process in leftovers.processes[:10]]
-    return Fault(Reason.TAMPERING, "\n".join([f"{finding}.", *running]))

@@ -11,13 +11,15 @@ from trials.core.faults.fault_patterns import last_lines
 from trials.core.outcomes import PASS_MARK, Reason, counted_key
 from trials.core.records import Grade
 from trials.formats import folders, parsers, rewards
+from trials.formats.tasks import task_inputs
 from trials.formats.tasks.terminal_bench_task import TEST_SCRIPT
-from trials.runner import environment
+from trials.runner import environment, terminal
 from trials.runner.assignment import Assignment
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, Fault
-from trials.runner.output import Tail
-from trials.runner.sandbox import ROOT, TERMINAL_COLUMNS, Command, ExecResult, Sandbox, as_if_typed, uploading
+from trials.runner.output import Excerpt
+from trials.runner.provider import Provider
+from trials.runner.sandbox import ROOT, Command, ExecResult, Sandbox, as_if_typed, uploading
 from trials.runner.scripts import source
 from trials.runner.verification import handover, tampering
 from trials.runner.verification.baseline import Baseline
@@ -33,74 +35,74 @@ _MAKE_ROOM_TIMEOUT_SEC = 120
 @dataclass(frozen=True)
 class Verification:
     grade: Grade
-    reason: Reason = Reason.NONE  # why there is no usable reward
+    reason: Reason = Reason.NONE  # This says why there is no usable reward.
     evidence: str = ""
 
 
 class Verifier:
-    def __init__(self, work: Assignment, sandbox: Sandbox, provider: environment.Provider) -> None:
-        """Make it before the agent is set up, while all in the container is still the task's own."""
-        self._sandbox, self._provider, self._own = sandbox, provider, Baseline(sandbox)
+    def __init__(self, work: Assignment, sandbox: Sandbox, provider: Provider) -> None:
+        """Create this before the agent is set up, while everything in the sandbox is still the task's own."""
+        self._sandbox, self._provider, self._baseline = sandbox, provider, Baseline(sandbox)
         self._shares = any(not spec.environment for spec in work.task.verifiers)
         if self._shares:
-            self._own.take(work)
+            self._baseline.take(work)
 
     def setting_up(self, step: Assignment) -> AbstractContextManager[None]:
-        """Around a step's set-up, whose files and processes are the task's own too."""
-        return self._own.growing() if self._shares and step.step and step.step.workdir else nullcontext()
+        """Wrap a step's set-up in this, because its files and processes are the task's own too."""
+        return self._baseline.growing() if self._shares and step.step and step.step.workdir else nullcontext()
 
     def verify(self, step: Assignment) -> Verification:
         sandbox, separate = self._sandbox, step.task.verifier.environment is not None
         if separate:
-            with closing(handover.gather(step, sandbox, self._own)) as gathered:
+            with closing(handover.gather(step, sandbox, self._baseline)) as gathered:
                 verification = verify_separately(step, self._provider, gathered)
         else:
-            verification = verify_in(step, sandbox, self._own)
+            verification = verify_in(step, sandbox, self._baseline)
         if not step.is_last_step:
-            tampering.hide_from_next_step(sandbox, self._own if self._shares else None)
+            tampering.hide_from_next_step(sandbox, self._baseline if self._shares else None)
         return verification
 
     def close(self) -> None:
-        self._own.close()
+        self._baseline.close()
 
 
-def verify_in(work: Assignment, sandbox: Sandbox, own: Baseline, collects: bool = True) -> Verification:
+def verify_in(work: Assignment, sandbox: Sandbox, baseline: Baseline, collects: bool = True) -> Verification:
     """Grade in the container that the agent worked in, or in one made from it, where the hooks have already run."""
     spec = work.task.verifier
-    leftovers = tampering.clear(sandbox, own, tests_follow=not spec.in_agents_shell)
+    leftovers = tampering.clear(sandbox, baseline, tests_follow=not spec.in_agents_shell)
     try:
-        tampering.check(sandbox, own, leftovers)
+        tampering.check(sandbox, baseline, leftovers)
         # The hooks come after the clearing, so that all that they write stays.
-        own.restore_tests(leftovers.fixed)
+        baseline.restore_tests(leftovers.about("fixed"))
         if collects:
-            handover.gather(work, sandbox, own).close()
+            handover.gather(work, sandbox, baseline).close()
     except Fault as fault:
         if fault.reason is Reason.TAMPERING:
-            _keep_logs(work, sandbox, leftovers.folders_with_files)
+            _keep_logs(work, sandbox, leftovers.about("files"))
         raise
-    _keep_logs(work, sandbox, ["agent", "artifacts"] if spec.collect else leftovers.folders_with_files)
+    _keep_logs(work, sandbox, ["agent", "artifacts"] if spec.collect else leftovers.about("files"))
     if work.keep_snapshot:
-        work.keep_snapshot(work, sandbox, [*leftovers.processes, *leftovers.tasks_processes])
-    ran, verification, files = _run_tests(work, sandbox)
-    if ran.session:
-        own.sessions.add(ran.session)
+        work.keep_snapshot(work, sandbox, [line for _, line in leftovers.processes if line])
+    result, verification, files = _run_tests(work, sandbox)
+    if result.session:
+        baseline.sessions.add(result.session)
     if (verification.grade.reward or 0) >= PASS_MARK:
-        tampering.check_pass(work, sandbox, own, leftovers, files)
+        tampering.check_pass(work, sandbox, baseline, leftovers, files)
     return verification
 
 
-def verify_separately(work: Assignment, provider: environment.Provider, gathered: handover.Handover) -> Verification:
+def verify_separately(work: Assignment, provider: Provider, gathered: handover.Handover) -> Verification:
     """Grade in a fresh container, which gets nothing of the agent's but the artifacts."""
     assert work.task.verifier.environment
     work = replace(work, task=work.task.within(work.task.verifier.environment), role="verifier")
     work.recorder.say("Starting the verifier's own container")
-    with provider.start(work) as sandbox:
+    with environment.started(work, provider) as sandbox:
         environment.prepare(work, sandbox)
         line = "chmod +x /tests/test.sh"
         if gathered.folders:
             emptied = shlex.join(gathered.folders)
             line += f"; find {emptied} -mindepth 1 -path /tests -prune -o -prune -exec rm -rf {{}} +"
-        if sandbox.run(Command(line, ROOT, is_ours=True), Deadline(_MAKE_ROOM_TIMEOUT_SEC)).session is None:
+        if sandbox.run(Command(line, ROOT, internal=True), Deadline(_MAKE_ROOM_TIMEOUT_SEC)).session is None:
             raise Fault(Reason.ENVIRONMENT_FAILED, "No command can start in the verifier's container.")
         gathered.deliver(sandbox, work.task.verifier.user or sandbox.user)
         return _run_tests(work, sandbox)[1]
@@ -118,39 +120,38 @@ def _run_tests(work: Assignment, sandbox: Sandbox) -> tuple[ExecResult, Verifica
         if spec.parser:
             upload.file(f"/tests/{TEST_SCRIPT}", folders.inside(work.task_folder, TEST_SCRIPT).read_bytes(), 0o755)
         for folder in spec.tests:
-            upload.task_inputs(work.task_folder, folder, "/tests", executable=["test.sh"])
+            task_inputs.add_to_tar(upload.archive, work.task_folder, folder, "tests", executable=["test.sh"])
     deadline = Deadline(work.limits.verifier_timeout_sec)
     if spec.parser:
-        ran, printed = _run_printing_tests(work, sandbox, deadline)
-        return ran, _read(work, ran, {}, printed), {}
+        result, printed = _run_printing_tests(work, sandbox, deadline)
+        return result, _read(work, result, {}, printed), {}
     line = source("test.sh")
-    if spec.collect or spec.environment:  # hooks and artifacts come after the clearing, and may bring no result
+    if spec.collect or spec.environment:
+        # Hooks and artifacts arrive after the clearing, and must not bring a result with them.
         line = f"rm -rf /logs/verifier/{{{','.join(_RESULT_FILES)},test-stdout.txt}}\n{line}"
-    ran = sandbox.run(Command(line, spec.user, work.task_env(spec.env)), deadline, work.recorder.write)
+    result = sandbox.run(Command(line, spec.user, work.task_env(spec.env)), deadline, work.recorder.write)
     files = collect(sandbox, "/logs/verifier", work.recorder.files, work.file_name("verifier"), _RESULT_FILES)
-    return ran, _read(work, ran, files, ""), files
+    return result, _read(work, result, files, ""), files
 
 
 def _run_printing_tests(work: Assignment, sandbox: Sandbox, deadline: Deadline) -> tuple[ExecResult, str]:
-    spec, line, printed = work.task.verifier, f"bash /tests/{TEST_SCRIPT}", Tail(parsers.MAX_OUTPUT_BYTES)
-
-    def show(data: bytes) -> None:
-        printed.add(data)
-        work.recorder.write(data)
-
+    spec, line = work.task.verifier, f"bash /tests/{TEST_SCRIPT}"
+    printed = Excerpt(0, parsers.MAX_OUTPUT_BYTES, work.recorder.write)
     if spec.in_agents_shell and sandbox.terminal and sandbox.terminal.is_open:
-        ran = sandbox.terminal.run(line, deadline, show)
+        result = sandbox.terminal.run(line, deadline, printed.add)
     else:
-        ran = sandbox.run(Command(as_if_typed(line), spec.user, {"COLUMNS": str(TERMINAL_COLUMNS)}), deadline, show)
-    return ran, printed.marked().decode(errors="replace")
+        result = sandbox.run(
+            Command(as_if_typed(line), spec.user, {"COLUMNS": str(terminal.COLUMNS)}), deadline, printed.add
+        )
+    return result, printed.text()
 
 
-def _read(work: Assignment, ran: ExecResult, files: dict[str, bytes], printed: str) -> Verification:
+def _read(work: Assignment, result: ExecResult, files: dict[str, bytes], printed: str) -> Verification:
     spec = work.task.verifier
     tests = rewards.read_ctrf(files.get(rewards.CTRF, b""))
-    grade = Grade(tests=tests, output=ran.output, tests_digest=spec.tests_digest, step=work.step_name)
+    grade = Grade(tests=tests, output=result.output, tests_digest=spec.tests_digest, step=work.step_name)
     try:
-        if ran.timed_out:
+        if result.timed_out:
             limit = work.limits.verifier_timeout_sec
             raise rewards.NoReward(Reason.VERIFIER_TIMEOUT, f"The tests did not end within {limit:g} s.")
         if spec.parser:
@@ -161,5 +162,5 @@ def _read(work: Assignment, ran: ExecResult, files: dict[str, bytes], printed: s
         # A step may lack the key that counts, as long as the steps together have it.
         key = counted_key(named, work.reward_key) if work.step else rewards.require_counted(named, work.reward_key)
     except rewards.NoReward as error:
-        return Verification(grade, error.reason, f"{error}\n{last_lines(ran.output)}".strip())
+        return Verification(grade, error.reason, f"{error}\n{last_lines(result.output)}".strip())
     return Verification(replace(grade, reward_key=key or ""))

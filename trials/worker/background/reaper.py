@@ -30,7 +30,7 @@ class _Watch:
 
 
 class Reaper:
-    """Counts only silence that it has witnessed, so it compares no clocks, and a laptop that slept loses nothing."""
+    """It counts only the silence that it has witnessed. So it compares no clocks, and survives a laptop's sleep."""
 
     def __init__(self, own_worker_id: int) -> None:
         self._own_worker_id = own_worker_id
@@ -38,7 +38,7 @@ class Reaper:
         self._last_look = time.monotonic()
 
     def look(self) -> bool:
-        """True if it ended any attempt."""
+        """Returns whether it ended any attempt."""
         now = time.monotonic()
         gap, self._last_look = min(now - self._last_look, _LONGEST_COUNTED_GAP_SEC), now
         watches = {}

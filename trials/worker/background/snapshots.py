@@ -1,78 +1,64 @@
-"""Takes the snapshots that jobs ask for, and keeps one engine's images in step with the record of them."""
+"""Takes the snapshots that jobs ask for, and keeps a provider's snapshots in step with the database's record."""
 
-import logging
-import threading
-import time
+import re
 from collections.abc import Collection
 
 from trials.core.outcomes import Outcome
 from trials.models import Attempt, RegradedAttempt, Snapshot
 from trials.regrading import snapshots as record
 from trials.runner.assignment import Assignment
-from trials.runner.control import OutOfTime
-from trials.runner.docker.container import Container
-from trials.runner.docker.engine import ENGINE_ERRORS, Engine, NoEngine, explain
-from trials.runner.docker.snapshots import Snapshots
+from trials.runner.control import OutOfTime, ProviderError
+from trials.runner.provider import Provider
 from trials.runner.recorder import ALERT
 from trials.runner.sandbox import Sandbox
-from trials.worker.db_pool import Clerk
+from trials.worker import db_pool, providers
 
-_LOOK_SEC = 2.0
-_SURVEY_SEC = 60.0
-
-logger = logging.getLogger(__name__)
+# Such a process only keeps a container or a terminal open, so a regrade does not miss it.
+_IDLE = re.compile(r"(\S*/)?(-?(ba)?sh( -[il]+| --login)?|tmux\b.*|((ba)?sh -c )?sleep infinity|tail -f /dev/null)")
 
 
-class SnapshotKeeper:
-    def __init__(self, engine: Engine, clerk: Clerk) -> None:
-        self._engine, self._clerk = engine, clerk
-        self.images = Snapshots(engine)
+def keep(provider: Provider, work: Assignment, sandbox: Sandbox, processes: list[str]) -> None:
+    """If the snapshot fails, the attempt cannot be regraded, but its verdict stands."""
+    if not (store := provider.snapshots):
+        return
+    number = db_pool.call(Snapshot.objects.filter(attempt=work.attempt_id).count) + 1
+    row = Snapshot(attempt_id=work.attempt_id, step=work.step_name, image=store.name(work.attempt_id, number))
+    try:
+        row.engine = provider.status().identity
+        row.size, lost = store.take(work, sandbox, row.image)
+    except (ProviderError, OutOfTime) as error:
+        row.gone_because = work.recorder.masker.text(f"could not be made: {str(error) or 'it took too long'}")
+        row.in_engine = False
+        work.recorder.say(f"The snapshot {row.gone_because}", ALERT)
+    else:
+        if work.task.verifier.in_agents_shell:
+            lost.append("the agent's shell")
+        row.running = work.recorder.masker.json([item for item in processes + lost if not _IDLE.fullmatch(item)])
+        work.recorder.say(f"Kept a snapshot of {row.size / 2**20:,.1f} MB")
+    db_pool.call(row.save)
 
-    def keep(self, work: Assignment, sandbox: Sandbox, processes: list[str]) -> None:
-        """A snapshot that fails costs the regrade, never the verdict."""
-        assert isinstance(sandbox, Container)
-        number = self._clerk.do(Snapshot.objects.filter(attempt=work.attempt_id).count) + 1
-        row = Snapshot(attempt_id=work.attempt_id, step=work.step_name, image=self.images.name(work.attempt_id, number))
-        try:
-            taken = self.images.take(work, sandbox, row.image, processes)
-        except (*ENGINE_ERRORS, OutOfTime) as error:
-            row.gone_because, row.in_engine = work.recorder.masker.text(f"could not be made: {explain(error)}"), False
-            work.recorder.say(f"The snapshot {row.gone_because}", ALERT)
-        else:
-            row.engine, row.size, row.running = taken.engine, taken.size, taken.running
-            work.recorder.say(f"Kept a snapshot of {taken.size / 2**20:,.1f} MB")
-        self._clerk.do(row.save)
 
-    def start(self) -> None:
-        threading.Thread(target=self._tidy_forever, name="snapshots", daemon=True).start()
+def tidy(provider: Provider) -> None:
+    """Remove the snapshots that are no longer wanted, and note those that someone else has removed."""
+    db_pool.call(record.expire)
+    if not (store := provider.snapshots):
+        return
+    here = provider.status().identity
+    # The record is read first, because a row is written only after its snapshot exists.
+    expected = db_pool.call(_expected_in, here)
+    present = store.present()
+    wanted = db_pool.call(_wanted_among, present, here)
+    left = {name for name in present if name in wanted or not store.remove(name)}
+    db_pool.call(_note_gone, (expected | present.keys()) - left)
 
-    def tidy(self) -> None:
-        """Remove the images that are not wanted, and note those that someone else removed."""
-        here = self._engine.facts().identity
-        # The record first: a row is only ever written after its image is there.
-        expected = self._clerk.do(_expected_in, here)
-        present = self.images.present()
-        wanted = self._clerk.do(_wanted_among, present, here)
-        left = {name for name in present if name in wanted or not self.images.remove(name)}
-        if gone := (expected | present.keys()) - left:
-            self._clerk.do(_note_gone, gone)
 
-    def _tidy_forever(self) -> None:
-        survey_at, waiting = 0.0, 0
-        while True:
-            time.sleep(_LOOK_SEC)
-            try:
-                if is_due := time.monotonic() >= survey_at:
-                    survey_at = time.monotonic() + _SURVEY_SEC
-                    self._clerk.do(record.expire)
-                # Those of other engines may wait for long, so it is a change in their number that counts.
-                before, waiting = waiting, self._clerk.do(record.awaiting_removal().count)
-                if is_due or waiting not in (0, before):
-                    self.tidy()
-            except (NoEngine, *ENGINE_ERRORS) as error:
-                logger.info("The snapshots have to wait: %s", explain(error))
-            except Exception:
-                logger.exception("Looking after the snapshots failed")
+def tidy_here() -> str:
+    """This is `tidy` for a command that runs no worker. Returns why it could not be done, if so."""
+    try:
+        tidy(providers.configured())
+    except ProviderError as error:
+        return str(error)
+    return ""
 
 
 def _expected_in(engine: str) -> set[str]:
@@ -82,11 +68,11 @@ def _expected_in(engine: str) -> set[str]:
 def _wanted_among(present: dict[str, int], engine: str) -> set[str]:
     if not present:
         return set()
-    # Attempts first: by the time that one has ended, its rows are written.
+    # Attempts are read first, because an attempt's snapshots are on record by the time that it ends.
     running = set(Attempt.objects.filter(outcome=Outcome.RUNNING).values_list("pk", flat=True))
     kept = list(Snapshot.objects.filter(gone_because="").values_list("image", "engine", "attempt"))
     for image, known_as, attempt_id in kept:
-        if image in present and known_as != engine:  # the machine was renamed, or the image was moved here
+        if image in present and known_as != engine:  # The machine was renamed, or the image was moved here.
             Snapshot.objects.filter(image=image).update(engine=engine)
             RegradedAttempt.objects.filter(attempt=attempt_id, engine=known_as).update(engine=engine)
     return {image for image, _, _ in kept} | {name for name, attempt_id in present.items() if attempt_id in running}

@@ -17,7 +17,7 @@ from typing import IO, Any
 import trials
 from trials.runner.assignment import Assignment
 from trials.runner.control import POLL_SEC, Deadline, OutOfTime
-from trials.runner.output import Tail
+from trials.runner.output import Excerpt
 
 Message = dict[str, Any]
 
@@ -36,7 +36,7 @@ class BridgeProcess:
     ) -> None:
         self._work, self._serve = work, serve
         self._results: SimpleQueue[Message | Exception] = SimpleQueue()
-        self._printed = Tail(8000)
+        self._printed = Excerpt(0, 8000)
         self._sending = threading.Lock()
         self._serving: set[threading.Thread] = set()
         # The bridge gets a link to our package, since the real folder may also hold libraries for another Python.
@@ -101,7 +101,7 @@ class BridgeProcess:
                 else:
                     self._serve(message)
         self._shower.join(5)
-        self._results.put(Ended(self._printed.marked().decode(errors="replace")))
+        self._results.put(Ended(self._printed.text()))
 
     def _answer(self, request: Message) -> None:
         try:

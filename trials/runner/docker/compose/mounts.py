@@ -3,34 +3,31 @@
 A mount of the worker's folder would fail on a remote engine, and let one trial change the task for the next.
 """
 
-import tarfile
+from functools import partial
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import Any
+from typing import IO, Any
 
 from trials.formats.tasks import harbor_task
 from trials.formats.tasks.compose_trust import LOG_SOURCES, Mount, mount_of, own_path
 from trials.runner.docker.resources import Resources
-from trials.runner.sandbox import Upload
+from trials.runner.sandbox import Upload, packing
 
-_SHELF = "evalsite-files"  # no volume of the task's can have this name, since theirs get a prefix
+_VOLUME = "evalsite-files"  # No volume of the task's can have this name, since theirs get a prefix.
 
 
-def replace(held: Resources, document: dict[str, Any], main: dict[str, Any], folder: str) -> None:
+def replace(resources: Resources, document: dict[str, Any], main: dict[str, Any], folder: str) -> None:
     volumes = document.get("volumes") or {}
     for key, settings in volumes.items():
         if not (settings := settings or {}).get("external"):
-            made = held.make_volume(
-                f"own-{key}", driver=settings.get("driver"), driver_opts=settings.get("driver_opts")
-            )
-            volumes[key] = {"name": made["Name"], "external": True}
+            driver = {name: settings.get(name) for name in ("driver", "driver_opts")}
+            volumes[key] = {"name": resources.make_volume(f"own-{key}", **driver)["Name"], "external": True}
 
     services = list(document["services"].values())
     for service in services:
         _mount_secrets(document, service)
-    if held.work.task.format == harbor_task.FORMAT:
+    if resources.work.task.format == harbor_task.FORMAT:
         _share_logs(services, main)
-    copies = _Copies(held, folder)
+    copies = _Copies(resources, folder)
     for service in services:
         service["volumes"] = [copies.in_place_of(entry) for entry in service.get("volumes", ())]
     copies.fill(next((service["image"] for service in services if "build" not in service), ""))
@@ -63,8 +60,8 @@ def _bind(source: str, target: str, read_only: bool = False) -> dict[str, Any]:
 class _Copies:
     """Each source is copied by itself. Were one inside another, a service could swap it for a link to the host."""
 
-    def __init__(self, held: Resources, folder: str) -> None:
-        self._held, self._folder = held, folder
+    def __init__(self, resources: Resources, folder: str) -> None:
+        self._resources, self._folder = resources, folder
         self._numbers: dict[Path, int] = {}
         self._volume: dict[str, Any] = {}
 
@@ -72,32 +69,30 @@ class _Copies:
         mount = mount_of(entry)
         if (source := self._source(mount)) is None:
             return entry
-        self._volume = self._volume or self._held.make_volume(_SHELF)
+        self._volume = self._volume or self._resources.make_volume(_VOLUME)
         number = self._numbers.setdefault(source, len(self._numbers))
         return _bind(f"{self._volume['Mountpoint']}/{number}", mount.target, mount.read_only)
 
     def fill(self, image: str) -> None:
-        if not self._volume:
-            return
-        held = self._held
-        with SpooledTemporaryFile(4 << 20) as packed:
-            with tarfile.open(fileobj=packed, mode="w") as archive:
-                for source, number in self._numbers.items():
-                    _pack(Upload(archive), source, str(number))
-            packed.seek(0)
-            config = held.api.create_host_config(
-                binds=[f"{self._volume['Name']}:/{_SHELF}:nocopy"], network_mode="none"
-            )
-            carrier = held.make_container(image or held.minimal_image(), "files", command=["true"], host_config=config)
-            held.api.put_archive(carrier, f"/{_SHELF}", iter(lambda: packed.read(1 << 20), b""))
-            held.remove_container(carrier)
+        with packing(partial(self._send, image)) as upload:
+            for source, number in self._numbers.items():
+                _pack(upload, source, str(number))
+
+    def _send(self, image: str, tar: IO[bytes]) -> None:
+        """Files reach a volume only through a container, but that container need not run."""
+        resources, api = self._resources, self._resources.api
+        config = api.create_host_config(binds=[f"{self._volume['Name']}:/{_VOLUME}:nocopy"], network_mode="none")
+        image = image or resources.minimal_image()
+        carrier = resources.make_container(image, "files", command=["true"], host_config=config)
+        api.put_archive(carrier, f"/{_VOLUME}", iter(lambda: tar.read(1 << 20), b""))
+        resources.remove_container(carrier)
 
     def _source(self, mount: Mount) -> Path | None:
         if mount.kind != "bind":
             return None
         if mount.is_of_logs:
             return Path(mount.source)
-        return own_path(self._held.work.task_folder, self._folder, mount.source.replace("$$", "$"))
+        return own_path(self._resources.work.task_folder, self._folder, mount.source.replace("$$", "$"))
 
 
 def _pack(upload: Upload, source: Path, name: str) -> None:

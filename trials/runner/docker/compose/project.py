@@ -14,23 +14,20 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from docker.errors import APIError
 from docker.types import IPAMConfig, IPAMPool
 
 from trials.core.faults.fault_patterns import last_lines
-from trials.core.outcomes import Reason
 from trials.formats import folders
 from trials.formats.tasks import compose_file, harbor_task
 from trials.formats.tasks.spec import EnvironmentSpec
-from trials.runner.control import Deadline, Fault
+from trials.runner.control import Deadline, ProviderError
 from trials.runner.docker import programs
 from trials.runner.docker.compose import config, mounts
 from trials.runner.docker.container import Container, Sidecar
+from trials.runner.docker.engine import last_output
 from trials.runner.docker.network_policy import NetworkPolicy, proxy_variables
-from trials.runner.docker.networks import Networks
 from trials.runner.docker.resources import Resources
 from trials.runner.docker.startup import Startup, health_check
-from trials.runner.environment import log_folders
 
 Service = dict[str, Any]
 
@@ -40,44 +37,43 @@ _LOOK_AGAIN_SEC = 0.2
 
 
 class Project:
-    def __init__(self, held: Resources, networks: Networks, wiring: NetworkPolicy) -> None:
-        self._held, self._networks, self._wiring = held, networks, wiring
-        self._work, self._api, self._environment = held.work, held.api, held.work.task.environment
+    def __init__(self, resources: Resources) -> None:
+        self._resources, self._network = resources, NetworkPolicy(resources)
+        self._work, self._api, self._environment = resources.work, resources.api, resources.work.task.environment
         assert self._environment.compose
         self._spec = self._environment.compose
-        self._document = config.resolve(self._work, self._spec, held.name)
+        self._document = config.resolve(self._work, self._spec, resources.name)
         self._services: dict[str, Service] = self._document["services"]
 
     def start(self, storage_limit: Callable[[str], dict[str, Any] | None]) -> Container:
         work, services = self._work, self._services
         if self._spec.service not in services:
-            raise Fault(Reason.ENVIRONMENT_FAILED, f"Compose would not start the service {self._spec.service}.")
+            raise ProviderError(f"Compose would not start the service {self._spec.service}.")
         self._get_images()
         main = services[self._spec.service]
-        self._keep_apart()
+        self._isolate_from_other_trials()
         self._apply_task_settings(main, storage_limit(main["image"]) if "build" not in main else None)
         startup = self._take_over_start(main)
         networks = self._make_networks()
-        mounts.replace(self._held, self._document, main, posixpath.dirname(self._spec.file))
+        mounts.replace(self._resources, self._document, main, posixpath.dirname(self._spec.file))
 
         deadline = Deadline(work.limits.build_timeout_sec)
-        self._held.has_compose_project = True
         if work.task.restricts_network:
             self._up(deadline, "--no-start")
-            members = [found["Id"] for found in self._held.services() if "networks" in services[_name(found)]]
-            self._wiring.adopt(members, networks, self._environment.network)
+            members = [found["Id"] for name, found in self._inspect() if "networks" in services[name]]
+            self._network.adopt(members, networks, self._environment.network)
         else:
-            self._wiring.policy = self._environment.network
+            self._network.policy = self._environment.network
         self._up(deadline, "--detach")
         if work.task.format == harbor_task.FORMAT:
             self._await_health(deadline)
         sandbox = self._sandbox()
         if startup:
-            startup.wait(work, sandbox)
+            startup.wait(self._resources, sandbox)
         return sandbox
 
     def _get_images(self) -> None:
-        """Through our own builder, so that each is built once per content and under a name of ours."""
+        """We build the images ourselves where we can, so that each is built once per content, under a name of ours."""
         built, root = {}, self._work.task_folder.resolve()
         for name, service in self._services.items():
             if not (build := service.get("build")):
@@ -95,10 +91,10 @@ class Project:
                 context_digest=self._environment.context_digest,
                 variant=hashlib.sha256(recipe.replace(str(root), "").encode()).hexdigest()[:16],
             )
-            ours = self._held.images.name_of(source)
+            ours = self._resources.images.name_of(source)
             built[service.get("image")] = service["image"] = ours
             if build.keys() <= _OURS_TO_BUILD and context.is_absolute():
-                self._held.image(source)
+                self._resources.image(source)
                 del service["build"]
             else:
                 build["args"] = _given(build.get("args"))
@@ -108,10 +104,10 @@ class Project:
             service.pop("pull_policy", None)
             service["image"] = built.get(service["image"], service["image"])
             if service["image"] not in built.values():
-                self._held.image(EnvironmentSpec(image=service["image"], platform=service.get("platform", "")))
+                self._resources.image(EnvironmentSpec(image=service["image"], platform=service.get("platform", "")))
 
     def _take_over_start(self, main: Service) -> Startup | None:
-        """None if Compose itself builds the image, whose entry point is then not known beforehand."""
+        """Returns None if Compose itself builds the image, whose entry point is then not known beforehand."""
         if "build" in main:
             main["init"] = True
             return None
@@ -126,23 +122,24 @@ class Project:
         main.pop("init", None)
         return startup
 
-    def _keep_apart(self) -> None:
+    def _isolate_from_other_trials(self) -> None:
         self._document.pop("name", None)
         for name, service in self._services.items():
             for key in ("ports", "profiles", "logging"):
                 service.pop(key, None)
             own_labels = {key: value for key, value in _given(service.get("labels")).items() if not _is_reserved(key)}
-            service["labels"] = own_labels | self._held.labels
+            service["labels"] = own_labels | self._resources.labels
             service["environment"] = _given(service.get("environment"))
             fixed_name = service.pop("container_name", None)
-            self._wiring.neighbours += filter(None, [name, fixed_name, service.get("hostname")])
+            self._network.neighbours += filter(None, [name, fixed_name, service.get("hostname")])
             if service.get("network_mode", "default") == "default":
                 service.pop("network_mode", None)
                 joined = service.get("networks") or {"default": None}
                 service["networks"] = {key: dict(joined[key] or {}) for key in joined}
                 for settings in service["networks"].values():
-                    self._wiring.neighbours += settings.get("aliases", [])
-                    settings["aliases"] = [*settings.get("aliases", []), *[fixed_name] * bool(fixed_name)]
+                    self._network.neighbours += settings.get("aliases", [])
+                    if fixed_name:
+                        settings["aliases"] = [*settings.get("aliases", []), fixed_name]
 
     def _apply_task_settings(self, main: Service, storage: dict[str, Any] | None) -> None:
         limits = self._work.limits
@@ -150,7 +147,7 @@ class Project:
         main["environment"] |= {name: value.replace("$", "$$") for name, value in variables.items()}
         if self._environment.network.mode == "allowlist":
             for service in self._services.values():
-                service["environment"] |= proxy_variables(self._wiring.neighbours)
+                service["environment"] |= proxy_variables(self._network.neighbours)
         if self._environment.workdir:
             main["working_dir"] = self._environment.workdir.replace("$", "$$")
         resources = main.setdefault("deploy", {}).setdefault("resources", {})
@@ -166,68 +163,62 @@ class Project:
             main["storage_opt"] = storage
 
     def _make_networks(self) -> list[str]:
-        """Under a policy they are all internal, and the way out is plugged in apart from them."""
+        """Under a network policy all networks are internal, and `NetworkPolicy` connects the way out separately."""
         declared = self._document.get("networks") or {}
         used = dict.fromkeys(key for service in self._services.values() for key in service.get("networks", ()))
         own = {key: settings for key in used if not (settings := declared.get(key) or {}).get("external")}
-        wanted = {key: _network(settings, self._work.task.restricts_network) for key, settings in own.items()}
-        names = self._held.make_networks(self._networks, wanted) if wanted else {}
+        wanted = {key: _network_settings(settings, self._work.task.restricts_network) for key, settings in own.items()}
+        names = self._resources.make_networks(wanted) if wanted else {}
         ours = {key: {"name": name, "external": True} for key, name in names.items()}
         self._document["networks"] = {key: ours.get(key) or declared[key] for key in used}
         return list(names.values())
 
     def _up(self, deadline: Deadline, how: str) -> None:
-        arguments, given = ["-f", "-", "up", "--no-recreate", how], json.dumps(self._document).encode()
+        arguments, document = ["-f", "-", "up", "--no-recreate", how], json.dumps(self._document).encode()
         env = programs.engine_variables() | {"COMPOSE_HTTP_TIMEOUT": "300"}
-        config.call(self._work, self._held.name, arguments, env, deadline, given, diagnose=self._failure)
+        if failure := config.call(self._work, self._resources.name, arguments, env, deadline, stdin=document):
+            raise ProviderError(f"{failure}\n{self._failed_service(self._inspect())}".strip())
 
     def _await_health(self, deadline: Deadline) -> None:
-        """As `up --wait`, which Compose 1 lacks."""
+        """This does the work of `up --wait`, which Compose 1 lacks."""
         while True:
-            states = self._states()
-            if failure := self._failure(states):
-                raise Fault(Reason.ENVIRONMENT_FAILED, failure)
-            starting = [name for name, _, state in states if state["Running"] and _health(state) == "starting"]
-            if not starting:
+            containers = self._inspect()
+            if failure := self._failed_service(containers):
+                raise ProviderError(failure)
+            if not (starting := [name for name, container in containers if _health(container) == "starting"]):
                 return
             if deadline.passed:
-                raise Fault(Reason.ENVIRONMENT_FAILED, f"{starting[0]} was not healthy within {deadline.seconds:g} s.")
+                raise ProviderError(f"{starting[0]} was not healthy within {deadline.seconds:g} s.")
             self._work.stop.sleep(_LOOK_AGAIN_SEC)
 
-    def _states(self) -> list[tuple[str, str, dict[str, Any]]]:
-        return [(_name(s), s["Id"], self._api.inspect_container(s["Id"])["State"]) for s in self._held.services()]
+    def _inspect(self) -> list[tuple[str, dict[str, Any]]]:
+        """List the project's containers, each with the name of its service."""
+        containers = map(self._api.inspect_container, self._resources.composed())
+        return [(container["Config"]["Labels"][_SERVICE_LABEL], container) for container in containers]
 
-    def _failure(self, states: list[tuple[str, str, dict[str, Any]]] | None = None) -> str:
-        for name, container, state in self._states() if states is None else states:
-            crashed = state["Status"] in ("exited", "dead") and state["ExitCode"]
-            if crashed or (state["Running"] and _health(state) == "unhealthy"):
-                try:
-                    said = self._api.logs(container, tail=20)[-4_000:].decode(errors="replace")
-                except APIError:  # some log drivers cannot be read back
-                    said = ""
-                ending = f"exited with {state['ExitCode']}" if crashed else "is unhealthy"
-                return f"The service {name} {ending}.\n{last_lines(said)}".strip()
+    def _failed_service(self, containers: list[tuple[str, dict[str, Any]]]) -> str:
+        for name, container in containers:
+            exit_code = container["State"]["Status"] in ("exited", "dead") and container["State"]["ExitCode"]
+            if exit_code or _health(container) == "unhealthy":
+                ending = f"exited with {exit_code}" if exit_code else "is unhealthy"
+                return f"The service {name} {ending}.\n{last_lines(last_output(self._api, container['Id']))}".strip()
         return ""
 
     def _sandbox(self) -> Container:
-        containers, configs = {}, {}
-        for found in self._held.services():
-            name, kind = _name(found), Container if _name(found) == self._spec.service else Sidecar
-            settings = configs[name] = self._api.inspect_container(found["Id"])["Config"]
-            workdir = settings["WorkingDir"] or "/"
-            containers[name] = kind(
-                self._held.connection, found["Id"], found["ImageID"], workdir, self._work.stop, self._wiring
-            )
-            containers[name].user = settings["User"]
-        main = containers.pop(self._spec.service)
-        main.sidecars = containers
-        if self._work.task.format != harbor_task.FORMAT:  # a Harbor task has been awaited, with all its services
-            main.healthcheck = health_check(configs[self._spec.service], self._work.limits)
-        main.open_folders(log_folders(self._work))
+        sandboxes = {}
+        for name, found in self._inspect():
+            kind = Container if name == self._spec.service else Sidecar
+            sandboxes[name] = kind(self._resources, self._network, found["Id"], found["Image"], found["Config"])
+            # A Harbor task's services have been awaited already.
+            if self._work.task.format != harbor_task.FORMAT:
+                sandboxes[name].healthcheck = health_check(found["Config"], self._work.limits)
+        main = sandboxes.pop(self._spec.service)
+        main.sidecars, main.missing_folders = sandboxes, self._work.log_folders
+        main.create_folders()
         return main
 
 
-def _network(settings: dict[str, Any], restricted: bool) -> dict[str, Any]:
+def _network_settings(settings: dict[str, Any], restricted: bool) -> dict[str, Any]:
     ranges = (settings.get("ipam") or {}).get("config") or ()
     pools = [IPAMPool(item.get("subnet"), item.get("ip_range"), item.get("gateway")) for item in ranges]
     return {
@@ -238,12 +229,8 @@ def _network(settings: dict[str, Any], restricted: bool) -> dict[str, Any]:
     }
 
 
-def _name(container: dict[str, Any]) -> str:
-    return str(container["Labels"][_SERVICE_LABEL])
-
-
-def _health(state: dict[str, Any]) -> str:
-    return str((state.get("Health") or {}).get("Status", ""))
+def _health(container: dict[str, Any]) -> str:
+    return str((container["State"].get("Health") or {}).get("Status", "")) if container["State"]["Running"] else ""
 
 
 def _is_reserved(label: str) -> bool:
@@ -251,12 +238,12 @@ def _is_reserved(label: str) -> bool:
 
 
 def _given(variables: dict[str, Any] | None) -> dict[str, Any]:
-    """One without a value would be filled in from the worker's environment."""
+    """Drop variables without a value, which Compose would fill in from the worker's environment."""
     return {name: value for name, value in (variables or {}).items() if value is not None}
 
 
 def _words(command: str | list[str] | None) -> list[str] | None:
-    """Compose 1 leaves a command that was written as one line so."""
+    """Compose 1 does not split a command that was written as one line."""
     if command is None:
         return None
     return [_literal(word) for word in (shlex.split(command) if isinstance(command, str) else command)]

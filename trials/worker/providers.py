@@ -1,0 +1,11 @@
+"""Chooses the sandbox provider. No other part of the worker knows which one it has."""
+
+from django.conf import settings
+
+from trials.models import Installation
+from trials.runner.docker.provider import DockerProvider
+from trials.runner.provider import Provider
+
+
+def configured() -> Provider:
+    return DockerProvider(Installation.get().label, settings.HOME / "locks", settings.MAX_NETWORKS)
