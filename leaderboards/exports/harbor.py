@@ -16,7 +16,7 @@ from leaderboards.exports.sheets import pages
 from trials.core.outcomes import JUDGED, UNFINISHED, Outcome
 from trials.core.records import Usage
 from trials.formats.results.found import entry_options, key_of
-from trials.formats.results.harbor_setup import entry_variables
+from trials.formats.results.harbor.config import entry_variables
 from trials.importing import own_keys
 from trials.models import Attempt, Entry, Job, Task
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from leaderboards.exports.packing import Member, json_member, kept_files
 from trials.core.outcomes import JUDGED, Outcome, Phase, Reason
-from trials.formats.results.harbor_trial import EXPORTED_LOGS
+from trials.formats.results.harbor.trial import EXPORTED_LOGS
 from trials.models import Attempt
 from trials.storage import logs, trajectories
 

@@ -15,7 +15,7 @@ from trials.datasets import dataset_names, git, labels, sources
 from trials.datasets.public_datasets import PUBLIC_DATASETS
 from trials.events import activity
 from trials.formats.label_sheet import LABELS
-from trials.formats.results.checksums import harbor_checksum
+from trials.formats.results.harbor.checksum import harbor_checksum
 from trials.formats.tasks.discovery import FoundTask, Problem, Scan, scan
 from trials.formats.tasks.spec import unsupported_refusal
 from trials.models import Dataset, DatasetVersion, Task

@@ -8,19 +8,19 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trials.core.figures import counted
+from trials.formats.atif import as_object, usage_in
 
 FOLD_LINES = 12
 FOLD_CHARS = 1_500
 MAX_CHARS = 20_000
 MAX_BLOCKS = 40
 _COMMAND_ARGUMENTS = ("command", "cmd", "keystrokes")
-_LARGEST_FIGURE = 1e15
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 @dataclass(frozen=True)
 class Block:
-    kind: str  # message, reasoning, call or output
+    kind: str  # "message", "reasoning", "call" or "output".
     text: str
     label: str = ""
 
@@ -48,7 +48,7 @@ class ShownStep:
     number: int
     source: str
     model: str
-    seconds: float | None  # since the step before
+    seconds: float | None  # The time since the step before.
     input_tokens: float | None
     output_tokens: float | None
     cost_usd: float | None
@@ -60,17 +60,17 @@ def shown_steps(steps: Sequence[tuple[int, Any]], before: Any = None) -> list[Sh
     """`before` is the step that precedes these, which gives the first one its duration."""
     shown, last_time = [], _time(before)
     for number, data in steps:
-        step = _mapping(data)
-        metrics, time, blocks = _mapping(step.get("metrics")), _time(step), blocks_of(data)
+        step = as_object(data)
+        usage, time, blocks = usage_in(step.get("metrics")), _time(step), blocks_of(data)
         shown.append(
             ShownStep(
                 number,
                 source=as_text(step.get("source"))[:40] or "step",
                 model=as_text(step.get("model_name"))[:100],
                 seconds=(time - last_time).total_seconds() if time and last_time and time >= last_time else None,
-                input_tokens=_figure(metrics.get("prompt_tokens")),
-                output_tokens=_figure(metrics.get("completion_tokens")),
-                cost_usd=_figure(metrics.get("cost_usd")),
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                cost_usd=usage.cost_usd,
                 blocks=blocks[:MAX_BLOCKS],
                 cut=len(blocks) > MAX_BLOCKS or any(block.cut for block in blocks),
             )
@@ -109,8 +109,8 @@ def _call(call: Any) -> Block:
         return Block("call", as_text(call))
     arguments, label = call.get("arguments"), as_text(call.get("function_name"))[:100]
     for name in _COMMAND_ARGUMENTS:
-        if isinstance(command := _mapping(arguments).get(name), str):
-            others = ", ".join(f"{key}={value}" for key, value in _mapping(arguments).items() if key != name)
+        if isinstance(command := as_object(arguments).get(name), str):
+            others = ", ".join(f"{key}={value}" for key, value in as_object(arguments).items() if key != name)
             if len(others) <= 100:
                 return Block("call", as_text(command), as_text(f"{label} {others}").strip())
     return Block("call", as_text(arguments or None), label)
@@ -129,26 +129,18 @@ def _content(content: Any) -> str:
 
 
 def _part(part: Any) -> str:
-    fields = _mapping(part)
+    fields = as_object(part)
     if fields.get("type") in ("image", "audio"):
-        return f"[{fields['type']}: {as_text(_mapping(fields.get('source')).get('path'))[:200]}]"
+        return f"[{fields['type']}: {as_text(as_object(fields.get('source')).get('path'))[:200]}]"
     return as_text(fields.get("text", part))
 
 
 def _time(step: Any) -> datetime | None:
     try:
-        time = datetime.fromisoformat(_mapping(step).get("timestamp", ""))
+        time = datetime.fromisoformat(as_object(step).get("timestamp", ""))
     except (TypeError, ValueError):
         return None
     return time if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def _figure(value: Any) -> float | None:
-    return value if type(value) in (int, float) and 0 <= value < _LARGEST_FIGURE else None
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def _items(value: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from tests.trials.importing.files import harbor_trial, tb_row, tb_run, write
 from tests.trials.importing.results import everything, leaderboard
 from trials.core.errors import InputError
 from trials.datasets import versions
-from trials.formats.results.checksums import harbor_checksum
+from trials.formats.results.harbor.checksum import harbor_checksum
 from trials.importing import importer, moving
 from trials.jobs import removal
 from trials.models import Activity, Dataset, Job, Task, Trial

@@ -1,1 +1,1 @@
-"""Result files of other tools, as plain records."""
+"""Reads the result files of other tools. `discovery` says how to add a format."""

@@ -1,82 +1,81 @@
-"""Finds the jobs in a file or a tree, and tells their formats apart by what the files hold."""
+"""Finds the jobs in a file or a tree of folders, by offering each folder and file to every result format.
 
-import stat
+To add a format, put a module in this package that defines `FORMAT = ResultFormat(...)`. Nothing else has to change.
+"""
+
 from collections.abc import Iterator
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from pkgutil import walk_packages
 
-from trials.formats.results import goose, harbor, terminal_bench
-from trials.formats.results.folders import MAX_DEPTH, Folder, Unreadable, read_object
-from trials.formats.results.found import FoundJob, Notes
+from trials.formats import archives, results
+from trials.formats.results.files import MAX_DEPTH, Folder, ResultFile, Unreadable
+from trials.formats.results.found import FoundJob, ResultFormat
+from trials.formats.results.notes import Notes
 
-_NOT_RESULTS = "it holds no results of Harbor (task_name), Terminal-Bench (results) or Goose (suites)"
 _NEVER_RESULTS = ("node_modules", "__MACOSX")
 
 
+def formats() -> list[ResultFormat]:
+    modules = (import_module(module.name) for module in walk_packages(results.__path__, f"{results.__name__}."))
+    return [module.FORMAT for module in modules if hasattr(module, "FORMAT")]
+
+
+def format_names() -> str:
+    *others, last = sorted(known.name for known in formats())
+    return f"{', '.join(others)} or {last}"
+
+
 def find(path: Path, notes: Notes) -> Iterator[FoundJob]:
-    """Jobs, read one at a time. `path` is resolved, and nothing below it is reached through a link."""
-    try:
+    """Yields the jobs one at a time. `path` must be resolved, and nothing below it is reached through a link."""
+    with notes.reading():
         if path.is_dir():
-            yield from _in_folder(Folder(path), notes, MAX_DEPTH)
-        elif stat.S_ISREG(path.stat().st_mode):
-            yield from _in_file(path, Folder(path.parent), notes)
-    except Unreadable as error:
-        notes.unreadable(error.path, error.cause)
-
-
-def _in_folder(folder: Folder, notes: Notes, depth: int) -> Iterator[FoundJob]:
-    if harbor.holds_trial(folder):
-        yield harbor.read_trial(folder.path / "result.json", notes)
-        return
-    taken: set[str] = set()
-    if harbor.is_job(folder):
-        yield harbor.read_job(folder, notes)
-        return
-    if runs := goose.runs_in(folder):
-        yield goose.read_benchmark(folder, runs, notes)
-        if runs == [folder]:
-            return
-        taken = {run.path.relative_to(folder.path).parts[0] for run in runs}
-
-    for name in sorted(folder.listing.others):
-        notes.skipped(folder.path / name, "links are not followed")
-    tasks: set[str] = set()
-    for path in folder.files(".json", ".JSON"):
-        if path.name in terminal_bench.COMPANIONS or path.name.startswith("."):
-            continue
-        try:
-            for job in _in_file(path, folder, notes):
-                if job.format == terminal_bench.FORMAT:
-                    tasks |= terminal_bench.task_folders(folder)
+            yield from _in_folder(Folder(path), formats(), notes, MAX_DEPTH)
+        elif path.is_file():
+            readers = _readers_of(path.suffix, formats()) or _readers_of(".json", formats())
+            if job := _in_file(ResultFile(path, Folder(path.parent)), readers, notes):
                 yield job
-        except Unreadable as error:
-            notes.unreadable(error.path, error.cause)
-    if not tasks and folder.named(*terminal_bench.COMPANIONS):
-        tasks = terminal_bench.task_folders(folder)
-        if cut_off := terminal_bench.read_trial_files(folder, notes):
-            yield cut_off
+            else:
+                notes.skipped(path, f"it holds no results of {format_names()}")
 
-    for child in folder.folders():
-        if child.name in taken or child.name in tasks or child.name in _NEVER_RESULTS or child.name.startswith("."):
+
+def _in_folder(folder: Folder, known: list[ResultFormat], notes: Notes, depth: int) -> Iterator[FoundJob]:
+    if depth < 0:
+        raise Unreadable(folder.path, f"it is nested more than {MAX_DEPTH} folders deep")
+    claimed = {name for name in folder.listing.names if name.startswith(".") or name in _NEVER_RESULTS}
+    for reader in known:
+        if reader.read_folder and (job := reader.read_folder(folder, notes)):
+            claimed.update(job.claims)
+            yield replace(job, format=reader.name)
+
+    unused = dict.fromkeys(folder.listing.others, "links are not followed")
+    for path in folder.files():
+        if path.name in claimed:
             continue
-        try:
-            if not depth:
-                raise Unreadable(child.path, f"it is nested more than {MAX_DEPTH} folders deep")
-            yield from _in_folder(child, notes, depth - 1)
-        except Unreadable as error:
-            notes.unreadable(error.path, error.cause)
+        with notes.reading():
+            readers = _readers_of(path.suffix, known)
+            if job := _in_file(ResultFile(path, folder), readers, notes):
+                claimed.update(job.claims)
+                yield job
+            elif readers:
+                unused[path.name] = "it holds no results in a known format"
+            elif archives.ENDING.search(path.name):
+                unused[path.name] = "an archive inside a folder is not opened; import it by itself"
+    for name in sorted(unused.keys() - claimed):
+        notes.skipped(folder.path / name, unused[name])
+
+    for name in sorted(folder.listing.folders - claimed):
+        with notes.reading():
+            yield from _in_folder(folder / name, known, notes, depth - 1)
 
 
-def _in_file(path: Path, folder: Folder, notes: Notes) -> Iterator[FoundJob]:
-    document = read_object(path)
-    if terminal_bench.is_run(document):
-        yield terminal_bench.read_run(path, document, folder, notes)
-    elif terminal_bench.is_trial(document):
-        yield terminal_bench.read_trial(path, document, notes)
-    elif harbor.is_trial(document):
-        yield harbor.read_trial(path, notes)
-    elif harbor.is_summary(document) and path.name in ("result.json", "config.json"):
-        yield harbor.read_job(folder, notes)
-    elif goose.is_summary(document) or goose.is_eval(document):
-        yield goose.read_file(path, document, folder, notes)
-    else:
-        notes.skipped(path, _NOT_RESULTS)
+def _readers_of(suffix: str, known: list[ResultFormat]) -> list[ResultFormat]:
+    return [reader for reader in known if reader.suffix == suffix.lower()]
+
+
+def _in_file(file: ResultFile, readers: list[ResultFormat], notes: Notes) -> FoundJob | None:
+    for reader in readers:
+        if job := reader.read_file(file, notes):
+            return replace(job, format=reader.name)
+    return None

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from trials.formats.results.folders import Unreadable
+from trials.formats.results.files import Folder, Unreadable, read_object
+from trials.formats.results.notes import Notes
 
 
 def in_utc(time: datetime) -> datetime:
@@ -40,3 +41,12 @@ def parse(shape: type[SomeRecord], document: Any, path: Path, where: str = "") -
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
         raise Unreadable(path, ": ".join(filter(None, [where, field, first["msg"]]))) from error
+
+
+def read_optional(shape: type[SomeRecord], folder: Folder, name: str, notes: Notes) -> tuple[SomeRecord, dict[str, Any]]:
+    """A file as a record and as it was written. If it is absent or unreadable, the record has only its defaults."""
+    with notes.reading():
+        if path := folder.file(name):
+            document = read_object(path)
+            return parse(shape, document, path), document
+    return shape(), {}

@@ -1,25 +1,22 @@
-"""What a format finds in result files."""
+"""What a result format is, and the records in which it returns what it has found."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from trials.core.outcomes import Phase, Reason
-from trials.core.records import TestOutcome, Usage
+from trials.core.records import Grade, Usage
+from trials.formats.results.files import Folder, ResultFile
+from trials.formats.results.notes import Notes
 
 UNKNOWN_AGENT = "unknown"
-
-
-class Notes(Protocol):
-    """Where a format says what it could not read, left out or had to guess."""
-
-    def unreadable(self, path: Path, cause: str) -> None: ...
-    def skipped(self, path: Path, why: str) -> None: ...
-    def guessed(self, what: str) -> None: ...
+_SERVICE_OPTIONS = ("model_name", "model_info", "api_base", "base_url")
+_URL = re.compile(r"[\w+.-]{0,30}://[^\s\"']*")
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class FoundEntry:
     model: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    overrides: dict[str, float] = field(default_factory=dict)
+    overrides: dict[str, float] = field(default_factory=dict)  # The limits that replace the tasks' own.
 
 
 @dataclass(frozen=True)
@@ -39,74 +36,77 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Section:
-    """One phase: when it ran, and the files or text that make up its part of the log."""
+class PhaseLog:
+    """When a phase ran, and the files or texts that make up its part of the log."""
 
     phase: Phase
     started_at: datetime | None = None
     finished_at: datetime | None = None
     output: list[Path | str] = field(default_factory=list)
-    step: str = ""
-
-
-@dataclass(frozen=True)
-class FoundGrade:
-    rewards: dict[str, float]
-    tests: list[TestOutcome] = field(default_factory=list)
-    output: str = ""
-    step: str = ""
+    task_step: str = ""
 
 
 @dataclass(frozen=True)
 class Contents:
-    """All that an attempt left. It is read only when the attempt is new here."""
+    """All that an attempt left. `verdicts.decide` works out its outcome."""
 
-    fault: Fault  # as the files record it
     rewards: dict[str, float]
-    grades: list[FoundGrade] = field(default_factory=list)
-    reward_text: bytes | None = None  # of reward.txt, where `rewards` may be those of another file
+    fault: Fault = field(default_factory=Fault)  # Only a fault that the files record.
+    grades: list[Grade] = field(default_factory=list)
+    reward_text: bytes | None = None  # The content of reward.txt, where `rewards` may come from another file.
     cancelled: bool = False
     agent_started: bool = False
-    judged: bool = False  # by Evalsite, which exported it: `fault` and `suspect` stand as they are
+    judged: bool = False  # Evalsite exported it, so `fault` and `suspect` stand as they are.
     suspect: str = ""
-    agent_output: str = ""  # the end of what the agent itself printed or said, never a task's own output
+    agent_output: str = ""  # The end of what the agent itself printed or said, never the task's own output.
     usage: Usage = field(default_factory=Usage)
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    sections: list[Section] = field(default_factory=list)
-    trajectory: dict[str, Any] = field(default_factory=dict)  # ATIF, with its steps
+    phases: list[PhaseLog] = field(default_factory=list)
+    trajectory: dict[str, Any] = field(default_factory=dict)  # An ATIF document.
     files: Iterable[tuple[str, Path | None]] = ()
 
 
 @dataclass(frozen=True)
 class FoundAttempt:
-    key: str  # the same wherever its files are copied
+    key: str  # It stays the same wherever the files are copied, so that the attempt is imported once.
     path: Path
     dataset: str
     task: str
     entry: FoundEntry
-    config: dict[str, Any]
-    read: Callable[[], Contents]
-    order: float = 0  # among the repeats of its task and entry
+    read: Callable[[], Contents]  # It is called only if the attempt is new.
+    config: dict[str, Any] = field(default_factory=dict)  # Its `agent_version`, if any, can make another entry.
+    order: float = 0  # It sorts the repeats of one task and entry.
     suite: str = ""
-    checksum: str = ""  # of the task's content
-    regrade_of: str = ""  # the tool's id, or else its name, of the trial that this one graded again
+    checksum: str = ""  # It identifies the task's content.
+    regrade_of: str = ""  # The id, or else the name, of the trial that this one graded again.
 
 
 @dataclass(frozen=True)
 class FoundJob:
-    format: str
     name: str
     path: Path
-    key: str  # empty if the files give the job no id: then it is known by its attempts
-    size: int  # about how many attempts there are
     attempts: Iterator[FoundAttempt]
+    size: int = 0  # About how many attempts there are, for the progress bar.
+    key: str = ""  # Without one, the job is recognised by its attempts.
+    claims: Collection[str] = ()  # The names in its folder that belong to it, and are not searched for other jobs.
     config: dict[str, Any] = field(default_factory=dict)
-    repeats: int | None = None  # as planned
+    planned_repeats: int | None = None
     planned_trials: int | None = None
     planned_entries: int = 1
-    times: tuple[datetime | None, ...] = ()  # the job's own, for when its trials have none
-    whole: bool = True  # False if only some of its trials were asked for
+    times: tuple[datetime | None, ...] = ()  # They date the job if its trials have no times.
+    whole: bool = True  # False if only a part of the job's files was given.
+    format: str = ""  # `discovery` fills this in.
+
+
+@dataclass(frozen=True)
+class ResultFormat:
+    """Each reader returns None for what is not in its format, and raises Unreadable for what is damaged."""
+
+    name: str
+    read_file: Callable[[ResultFile, Notes], FoundJob | None]
+    read_folder: Callable[[Folder, Notes], FoundJob | None] | None = None
+    suffix: str = ".json"  # `read_file` is offered the files that have it.
 
 
 def key_of(*parts: object) -> str:
@@ -119,19 +119,24 @@ def is_unnamed(agent: str, model: str, options: dict[str, Any]) -> bool:
 
 
 def entry_options(settings: dict[str, Any]) -> dict[str, Any]:
-    """The agent's settings without those that say where its model is served, or at what price.
+    """The agent's settings, without addresses and prices.
 
-    They make no other entry, and an address from someone else's file must not receive our keys in a re-run.
+    Those make no other entry, and an address from someone else's file must not receive our keys in a re-run.
     """
-    return {
-        name: value
-        for name, value in settings.items()
-        if value is not None
-        and name not in ("model_name", "model_info", "api_base", "base_url")
-        and "://" not in json.dumps(value)
-    }
+    kept = {name: _without_urls(value) for name, value in settings.items() if name not in _SERVICE_OPTIONS}
+    return {name: value for name, value in kept.items() if value is not None}
 
 
-def differing(**limits: float | None) -> dict[str, float]:
-    """The limits that replace the tasks' own."""
+def _without_urls(value: Any) -> Any:
+    """None if nothing else is left."""
+    if "://" not in json.dumps(value):
+        return value
+    if isinstance(value, dict):
+        return entry_options(value) or None
+    if isinstance(value, list):
+        return [item for item in map(_without_urls, value) if item is not None] or None
+    return None if _URL.fullmatch(value) else _URL.sub("[address]", value)
+
+
+def changed_limits(**limits: float | None) -> dict[str, float]:
     return {name: value for name, value in limits.items() if value and (name, value) != ("timeout_multiplier", 1)}

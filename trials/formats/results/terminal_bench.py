@@ -13,28 +13,16 @@ from typing import Any
 from pydantic import Field
 
 from trials.core.outcomes import Phase, Reason
-from trials.core.records import TestOutcome, Usage
-from trials.formats.results import atif
-from trials.formats.results.fields import Amount, Count, Name, Record, Time, Tokens, parse
-from trials.formats.results.folders import Folder, Unreadable, read_bytes, read_end, read_object
-from trials.formats.results.found import (
-    UNKNOWN_AGENT,
-    Contents,
-    Fault,
-    FoundAttempt,
-    FoundEntry,
-    FoundGrade,
-    FoundJob,
-    Notes,
-    Section,
-    differing,
-    entry_options,
-    key_of,
-)
+from trials.core.records import Grade, TestOutcome, Usage
+from trials.formats import atif
+from trials.formats.results import found
+from trials.formats.results.fields import Amount, Count, Name, Record, Time, Tokens, parse, read_optional
+from trials.formats.results.files import Folder, ResultFile, Unreadable, read_bytes, read_end, read_object
+from trials.formats.results.found import Contents, Fault, FoundAttempt, FoundEntry, FoundJob, PhaseLog, key_of
+from trials.formats.results.notes import Notes
 
-FORMAT = "Terminal-Bench 1"
 UNNAMED_DATASET = "terminal-bench-1"
-COMPANIONS = ("run_metadata.json", "tb.lock")
+_RUN_FILES = ("run_metadata.json", "tb.lock")
 
 _SUBMISSION = re.compile(r"20\d{6}_(?P<agent>[A-Za-z][^_]*)_(?P<model>.+)")
 _DATASET = re.compile(r"(?P<name>[\w.-]+)[@:](?P<version>\d[\w.-]*|head)")
@@ -49,7 +37,7 @@ _FAILURE_MODES = {
     "test_timeout": (Reason.VERIFIER_TIMEOUT, Phase.VERIFIER),
     "parse_error": (Reason.REWARD_MISSING, Phase.VERIFIER),
 }
-# These work from outside the container, so the terminal shows only what the task's programs printed.
+# These agents work from outside the container, so the terminal shows only what the task's programs printed.
 _OUTSIDE_AGENTS = ("terminus", "mcp-terminus", "naive", "oracle", "nop")
 
 
@@ -93,13 +81,12 @@ class RunConfig(Record):
     global_test_timeout_sec: Amount | None = None
 
 
-class Lock(Record):
+class Lockfile(Record):
     run_config: RunConfig = Field(default_factory=RunConfig)
 
 
 @dataclass(frozen=True)
 class Run:
-    path: Path
     folder: Folder
     name: str
     dataset: str
@@ -107,54 +94,45 @@ class Run:
     config: dict[str, Any]
 
 
-def is_run(document: dict[str, Any]) -> bool:
-    rows = document.get("results")
-    return isinstance(rows, list) and (not rows or any(isinstance(row, dict) and "task_id" in row for row in rows))
-
-
-def is_trial(document: dict[str, Any]) -> bool:
-    return "task_id" in document and "is_resolved" in document
-
-
-def task_folders(run: Folder) -> set[str]:
-    return {task.name for task in run.folders() if any(map(_TRIAL_NAME.search, task.listing.folders))}
-
-
-def read_run(path: Path, document: dict[str, Any], folder: Folder, notes: Notes) -> FoundJob:
-    return _job(path, [(path, row) for row in document["results"]], folder, notes, whole=True)
-
-
-def read_trial_files(folder: Folder, notes: Notes) -> FoundJob | None:
-    """A run that was cut off before it wrote its own file has only those of its trials."""
-    rows = []
-    for trial in chain.from_iterable(task.folders() for task in folder.folders()):
-        if _TRIAL_NAME.search(trial.name) and (path := trial.file("results.json")):
-            try:
-                rows.append((path, read_object(path)))
-            except Unreadable as error:
-                notes.unreadable(error.path, error.cause)
-    return _job(folder.path / "results.json", rows, folder, notes, whole=False) if rows else None
-
-
-def read_trial(path: Path, document: dict[str, Any], notes: Notes) -> FoundJob:
+def _read_file(file: ResultFile, notes: Notes) -> FoundJob | None:
+    path, document = file.path, file.document
+    if _is_run(document):
+        return _job(path, [(path, row) for row in document["results"]], file.folder, notes, whole=True)
+    if "task_id" not in document or "is_resolved" not in document:
+        return None
     in_run = path.parent.name == document.get("trial_name") and len(path.parents) > 2
-    folder = Folder(path.parents[2] if in_run else path.parent)
+    folder = Folder(path.parents[2]) if in_run else file.folder
     return _job(folder.path / "results.json", [(path, document)], folder, notes, whole=False)
 
 
+def _read_cut_off_run(folder: Folder, notes: Notes) -> FoundJob | None:
+    """A run that was cut off before it wrote its own results.json has only the files of its trials."""
+    if not folder.named(*_RUN_FILES):
+        return None
+    for path in folder.files(".json"):
+        with suppress(Unreadable):
+            if _is_run(read_object(path)):
+                return None
+    rows = []
+    for trial in chain.from_iterable(task.folders() for task in folder.folders()):
+        if _TRIAL_NAME.search(trial.name) and (file := trial.file("results.json")):
+            with notes.reading():
+                rows.append((file, read_object(file)))
+    return _job(folder.path / "results.json", rows, folder, notes, whole=False) if rows else None
+
+
+FORMAT = found.ResultFormat("Terminal-Bench 1", _read_file, _read_cut_off_run)
+
+
+def _is_run(document: dict[str, Any]) -> bool:
+    rows = document.get("results")
+    return rows == [] or any("task_id" in row for row in atif.objects_in(rows))
+
+
 def _job(path: Path, rows: list[tuple[Path, Any]], folder: Folder, notes: Notes, *, whole: bool) -> FoundJob:
-    metadata, lock, config = Metadata(), Lock(), {}
-    try:
-        if file := folder.file("run_metadata.json"):
-            recorded = read_object(file)
-            metadata = parse(Metadata, recorded, file)
-            config = {name: value for name, value in recorded.items() if not isinstance(value, list)}
-        if file := folder.file("tb.lock"):
-            lock = parse(Lock, read_object(file), file)
-    except Unreadable as error:
-        notes.unreadable(error.path, error.cause)
-    limits = lock.run_config
-    overrides = differing(
+    metadata, recorded = read_optional(Metadata, folder, "run_metadata.json", notes)
+    limits = read_optional(Lockfile, folder, "tb.lock", notes)[0].run_config
+    overrides = found.changed_limits(
         timeout_multiplier=limits.global_timeout_multiplier,
         agent_timeout_sec=limits.global_agent_timeout_sec,
         verifier_timeout_sec=limits.global_test_timeout_sec,
@@ -163,24 +141,33 @@ def _job(path: Path, rows: list[tuple[Path, Any]], folder: Folder, notes: Notes,
     name = re.sub(r"[_.-]*(results)?\.json$", "", path.name) or folder.name
     if submission and submission.name != name:
         name = f"{submission.name}/{name}"
-    entry = replace(_entry(metadata, submission, _run_id(rows) or name, notes), overrides=overrides)
-    run = Run(path, folder, name, _dataset(metadata, path, notes), entry, config)
-    key = key_of(FORMAT, metadata.uuid, metadata.start_time, entry.agent, entry.model) if metadata.uuid else ""
-    attempts = _attempts(run, rows, notes)
-    planned = (metadata.dataset_size or len(metadata.task_ids or [])) * (metadata.n_attempts or 1)
+    trial_names = [_TRIAL_NAME.search(str(atif.as_object(row).get("trial_name"))) for _, row in rows]
+    run_id = trial_names[0]["run"] if rows and trial_names[0] else ""
+    entry = replace(_entry(metadata, submission, run_id or name, notes), overrides=overrides)
+    config = {field: value for field, value in recorded.items() if not isinstance(value, list)}
+    # Without metadata, the plan is at least every task that is here at every repeat that is here.
+    tasks_here = {str(atif.as_object(row).get("task_id")) for _, row in rows}
+    tasks = metadata.dataset_size or len(metadata.task_ids or tasks_here)
+    repeats = metadata.n_attempts or len({named["repeat"] for named in trial_names if named}) or 1
     return FoundJob(
-        FORMAT,
         name,
         path,
-        key,
-        len(rows),
-        attempts,
-        config,
-        repeats=metadata.n_attempts,
-        planned_trials=planned,
+        _attempts(Run(folder, name, _dataset(metadata, path, notes), entry, config), rows, notes),
+        size=len(rows),
+        key=key_of(FORMAT.name, metadata.uuid, metadata.start_time, entry.agent, entry.model) if metadata.uuid else "",
+        claims=[*(task.name for task in folder.folders() if _holds_trials(task)), *_RUN_FILES],
+        config=config,
+        planned_repeats=metadata.n_attempts,
+        planned_trials=tasks * repeats if whole or recorded else None,
         times=(metadata.start_time, metadata.end_time),
         whole=whole,
     )
+
+
+def _holds_trials(task: Folder) -> bool:
+    with suppress(Unreadable):
+        return any(map(_TRIAL_NAME.search, task.listing.folders))
+    return False
 
 
 def _submission(path: Path, run_id: str | None) -> Path | None:
@@ -191,12 +178,6 @@ def _submission(path: Path, run_id: str | None) -> Path | None:
             return folder
     # Any other folder is a submission only if it has runs below it and a dataset's folder above it.
     return next((folder for folder in above[1:] if _DATASET.fullmatch(folder.parent.name)), None)
-
-
-def _run_id(rows: list[tuple[Path, Any]]) -> str:
-    first = rows[0][1] if rows else None
-    named = _TRIAL_NAME.search(str(first.get("trial_name"))) if isinstance(first, dict) else None
-    return (named and named["run"]) or ""
 
 
 def _entry(metadata: Metadata, submission: Path | None, run: str, notes: Notes) -> FoundEntry:
@@ -212,10 +193,10 @@ def _entry(metadata: Metadata, submission: Path | None, run: str, notes: Notes) 
         notes.guessed(
             f"The run {run} names no agent, so it is an entry of its own. Rename or merge it on the Entries page."
         )
-        return FoundEntry(UNKNOWN_AGENT, model, {"run": run})
+        return FoundEntry(found.UNKNOWN_AGENT, model, {"run": run})
     if not model and metadata.agent_name not in ("oracle", "nop"):
         notes.guessed(f"Runs of {metadata.agent_name} name no model, and count as one entry. --model tells them apart.")
-    return FoundEntry(metadata.agent_name, model, entry_options(settings))
+    return FoundEntry(metadata.agent_name, model, found.entry_options(settings))
 
 
 def _dataset(metadata: Metadata, path: Path, notes: Notes) -> str:
@@ -239,9 +220,9 @@ def _attempts(run: Run, rows: list[tuple[Path, Any]], notes: Notes) -> Iterator[
         except Unreadable as error:
             notes.unreadable(error.path, error.cause)
             continue
-        key = key_of(FORMAT, row.id or row.uuid, row.task_id, row.trial_name, row.trial_started_at)
+        key = key_of(FORMAT.name, row.id or row.uuid, row.task_id, row.trial_name, row.trial_started_at)
         if not (row.id or row.uuid or row.trial_started_at):
-            # Nothing marks this row as one of a kind: another run may hold its twin.
+            # The row has no id or time, so an equal row in another run, or in this one, is another trial.
             key = key_of(key, run.name, run.entry.agent, run.entry.model, row.is_resolved, row.failure_mode)
             alike[key] += 1
             key = key_of(key, alike[key])
@@ -291,16 +272,16 @@ def _contents(run: Run, row: Row, notes: Notes) -> Contents:
         fault=_fault(row),
         rewards=rewards,
         agent_started=bool(row.agent_started_at or rewards),
-        grades=[FoundGrade(rewards, tests, output)] if rewards or output else [],
+        grades=[Grade(rewards, tests=tests, output=output)] if rewards or output else [],
         agent_output="".join(map(read_end, panes.named("post-agent.txt") or agent_log)) if in_terminal else "",
         # Agents that count nothing report 0 and 0.
         usage=Usage(input_tokens=tokens[0], output_tokens=tokens[1]) if any(tokens) else Usage(),
         started_at=row.trial_started_at,
         finished_at=row.trial_ended_at,
-        sections=[
-            Section(Phase.ENVIRONMENT, row.trial_started_at, row.agent_started_at or row.trial_ended_at),
-            Section(Phase.AGENT, row.agent_started_at, row.agent_ended_at, [*agent_log]),
-            Section(Phase.VERIFIER, row.test_started_at, row.test_ended_at, [*test_log]),
+        phases=[
+            PhaseLog(Phase.ENVIRONMENT, row.trial_started_at, row.agent_started_at or row.trial_ended_at),
+            PhaseLog(Phase.AGENT, row.agent_started_at, row.agent_ended_at, [*agent_log]),
+            PhaseLog(Phase.VERIFIER, row.test_started_at, row.test_ended_at, [*test_log]),
         ],
         trajectory=_trajectory(run, row, folder / "agent-logs"),
         files=_files(folder),
@@ -324,4 +305,4 @@ def _trajectory(run: Run, row: Row, logs: Folder) -> dict[str, Any]:
             with suppress(Unreadable):
                 message = "".join(read_bytes(path).decode(errors="replace") for path in episode.named(*names))
             steps.append({"source": source, "message": message})
-    return atif.document(row.trial_name, run.entry, steps)
+    return atif.from_steps(row.trial_name, run.entry.agent, run.entry.model, steps)

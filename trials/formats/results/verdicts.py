@@ -1,10 +1,10 @@
-"""Judges what was found, by the rules that judge our own attempts."""
+"""Judges an imported attempt by the rules that judge our own attempts."""
 
 from dataclasses import replace
 
 from trials.core.faults import fault_patterns
 from trials.core.outcomes import RULES, Outcome, Phase, Reason, counted_key, judge
-from trials.core.records import Grade, Verdict
+from trials.core.records import Verdict
 from trials.formats.results.found import Contents, Fault
 from trials.formats.rewards import NoReward, require_counted, with_reward_text
 
@@ -24,13 +24,7 @@ def decide(contents: Contents, named_reward: str = "") -> Verdict:
         fault, reward = Fault(phase=contents.fault.phase), None
     suspect = _suspicion(contents, fault) if judge(fault.reason, reward) is Outcome.FAILED else ""
     grades = tuple(
-        Grade(
-            rewards=grade.rewards,
-            reward_key=counted_key(grade.rewards, named_reward) or "",
-            tests=grade.tests,
-            output=grade.output[-_OUTPUT_CHARS:],
-            step=grade.step,
-        )
+        replace(grade, reward_key=counted_key(grade.rewards, named_reward) or "", output=grade.output[-_OUTPUT_CHARS:])
         for grade in contents.grades
     )
     return Verdict(fault.reason, fault.phase, fault.evidence, reward, suspect, grades, cancelled=contents.cancelled)

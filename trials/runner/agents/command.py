@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from trials.core.faults.fault_patterns import fault_in_last_words
 from trials.core.outcomes import Reason
-from trials.runner.agents import trajectory_file
+from trials.formats import atif
 from trials.runner.agents.base import INSTRUCTION_FILE, SAVED_FILES, Agent, Ending
 from trials.runner.sandbox import MAX_ARGUMENT_BYTES, ExecResult, uploading
 
@@ -88,17 +88,17 @@ class CommandAgent(Agent):
     def _read_trajectory(self) -> None:
         with self.sandbox.download(TRAJECTORY_FILE) as files:
             file = next(files, None)
-            data = file.content.read(trajectory_file.MAX_BYTES) if file and file.content else b""
+            data = file.content.read(atif.MAX_BYTES) if file and file.content else b""
         # In a task of several steps, the file may be an earlier step's.
         if data in (b"", self._last_trajectory):
             return
         self._last_trajectory = data
         try:
-            steps, usage = trajectory_file.read(data)
+            steps, usage = atif.read(data)
         except ValueError as error:
             self.recorder.say(f"{TRAJECTORY_FILE} is kept as a file only: {error}")
             return
         for step in steps:
             self.recorder.step(step)
-        self.recorder.spend(self.service.priced(usage, trajectory_file.cache_writes_in(steps)))
+        self.recorder.spend(self.service.priced(usage, atif.cache_writes_in(steps)))
         self.save_header()

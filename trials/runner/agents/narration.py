@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from trials.formats.results.atif import text_of
+from trials.formats.atif import text_of
 from trials.runner.recorder import COMMAND, PLAIN, Recorder
 
 _BLANK_ROWS = re.compile(r"\n{3,}")  # A captured screen is mostly blank rows.

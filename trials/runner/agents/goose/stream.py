@@ -4,12 +4,12 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from trials.core.faults.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
+from trials.core.faults.agent_endings import fault_in_goose_notice
 from trials.core.faults.provider_faults import ProviderFault
-from trials.core.outcomes import Reason
+from trials.formats import goose_messages
 from trials.core.records import Usage
 from trials.runner.agents import narration
-from trials.runner.agents.trajectory_file import usage_in
+from trials.formats.atif import usage_in
 from trials.runner.recorder import ALERT, PLAIN, Recorder, now
 
 _MAX_LINE_BYTES = 16 << 20
@@ -60,16 +60,14 @@ class GooseStream:
 
     def _take(self, event: dict[str, Any]) -> None:
         if event["type"] == "message":
-            message = event["message"]
-            metadata = message.get("metadata") or {}
-            of_model = "inference" in metadata
-            for part in message["content"]:
-                if part["type"] == "toolResponse":
-                    self._observe(part)
-                elif message["role"] == "assistant":
-                    self._hear(part, of_model)
-            if metadata.get("outputTokenLimitReached"):
-                self.fault = ProviderFault(Reason.AGENT_LIMIT, "The reply was cut at the token limit.")
+            message = goose_messages.read(event["message"])
+            for result in message.results:
+                self._observe(result)
+            if message.source == "system":
+                self._give_notice(message)
+            elif message.source == "agent" and (message.text or message.reasoning or message.calls):
+                self._hear(message)
+            self.fault = message.fault or self.fault
         elif event["type"] == "error":
             self.fault = fault_in_goose_notice(str(event["error"])) or self.fault
         elif event["type"] == "complete" and event.get("total_tokens"):
@@ -81,42 +79,28 @@ class GooseStream:
                 writes if isinstance(writes, int) and 0 < writes <= (self.usage.input_tokens or 0) else 0
             )
 
-    def _hear(self, part: dict[str, Any], of_model: bool) -> None:
-        kind = part["type"]
-        text = str(part.get("text") or part.get("message") or part.get("msg") or part.get("thinking") or "")
-        # Goose's own words come as the assistant's, but without the mark of an inference.
-        fault = None if of_model else fault_in_goose_notice(text, part.get("notificationType", ""))
-        self.got_nothing = not of_model and text.startswith(GOOSE_EMPTY_REPLY)
-        if fault or self.got_nothing or kind in ("error", "systemNotification"):
-            self._end_turn()
-            self.fault = fault or self.fault
-            self._recorder.say(text, ALERT)
-            self._recorder.step({"source": "system", "message": text, "timestamp": now()})
-            return
-        self.answered, self.fault = True, None
+    def _give_notice(self, message: goose_messages.Message) -> None:
+        self._end_turn()
+        self.got_nothing = message.reports_empty_replies
+        self._recorder.say(message.text, ALERT)
+        self._recorder.step({"source": "system", "message": message.text, "timestamp": now()})
+
+    def _hear(self, message: goose_messages.Message) -> None:
+        self.answered, self.got_nothing, self.fault = True, False, None
         if self._turn and self._turn.results:
             self._end_turn()
         turn = self._turn = self._turn or _Turn()
-        if kind == "toolRequest":
-            call = part["toolCall"].get("value") or {"name": "malformed", "arguments": part["toolCall"]}
-            turn.calls.append(
-                {"tool_call_id": part["id"], "function_name": call["name"], "arguments": call.get("arguments") or {}}
-            )
+        turn.text.append(message.text)
+        turn.reasoning.append(message.reasoning)
+        for call in message.calls:
+            turn.calls.append(call)
             self._tell_text(turn)
-            narration.tell_call(self._recorder, turn.calls[-1])
-        else:
-            (turn.text if kind == "text" else turn.reasoning).append(text)
+            narration.tell_call(self._recorder, call)
 
-    def _observe(self, part: dict[str, Any]) -> None:
-        result = part["toolResult"]
-        value = result.get("value") or []
-        blocks = value.get("content", []) if isinstance(value, dict) else value
-        # Some tools give their output twice: once for the model, and once for the user.
-        for_model = (b for b in blocks if "assistant" in (b.get("annotations") or {}).get("audience", ["assistant"]))
-        text = str(result.get("error") or "\n".join(block.get("text", f"[{block['type']}]") for block in for_model))
-        narration.tell_output(self._recorder, text)
+    def _observe(self, result: dict[str, Any]) -> None:
+        narration.tell_output(self._recorder, result["content"])
         if turn := self._turn:
-            turn.results.append({"source_call_id": part["id"], "content": text})
+            turn.results.append(result)
             if len(turn.results) >= len(turn.calls):
                 self._end_turn()
 

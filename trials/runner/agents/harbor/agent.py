@@ -18,7 +18,7 @@ from trials.runner.agents.base import Agent, Ending
 from trials.runner.agents.harbor import configuration, endings, installation, transfers
 from trials.runner.agents.harbor.process import BridgeProcess, Ended, Message, Refused
 from trials.runner.agents.harbor.trajectory_follower import Follower
-from trials.runner.agents.trajectory_file import usage_in
+from trials.formats.atif import usage_in
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime
 from trials.runner.output import Excerpt

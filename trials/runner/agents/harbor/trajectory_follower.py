@@ -4,7 +4,8 @@ import time
 from pathlib import Path
 
 from trials.core.records import Usage
-from trials.runner.agents import narration, trajectory_file
+from trials.runner.agents import narration
+from trials.formats import atif
 from trials.runner.model_calls.service import ModelService
 from trials.runner.recorder import Recorder
 
@@ -49,10 +50,10 @@ class Follower:
     def _read(self, file: Path, hold_back: bool) -> str:
         try:
             with file.open("rb") as opened:
-                steps, usage = trajectory_file.read(opened.read(trajectory_file.MAX_BYTES))
+                steps, usage = atif.read(opened.read(atif.MAX_BYTES))
         except (OSError, ValueError) as error:  # The file may be half written.
             return str(error)
-        self.cache_writes = max(self.cache_writes, trajectory_file.cache_writes_in(steps))
+        self.cache_writes = max(self.cache_writes, atif.cache_writes_in(steps))
         self.answered |= bool(usage.output_tokens)
         for step in steps[self._recorded : len(steps) - hold_back]:
             self._recorded += 1

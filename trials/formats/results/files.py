@@ -1,4 +1,4 @@
-"""Reads a tree that someone else wrote. Every path comes from a listing that leaves links out, so none is followed."""
+"""Reads files that someone else wrote. Every path comes from a listing that leaves links out, so none is followed."""
 
 import json
 import os
@@ -27,7 +27,11 @@ class Unreadable(Exception):
 class Listing:
     files: set[str]
     folders: set[str]
-    others: set[str]  # links, pipes and devices
+    others: set[str]  # Links, pipes and devices.
+
+    @property
+    def names(self) -> set[str]:
+        return self.files | self.folders | self.others
 
 
 class Folder:
@@ -77,7 +81,7 @@ class Folder:
                 yield from folder.walk(depth - 1)
 
     def tree(self, prefix: str) -> Iterator[tuple[str, Path | None]]:
-        """Every file below, by its path under `prefix`. A link comes with None."""
+        """Every file below this folder, named by its path under `prefix`. A link has None for its path."""
         for folder in self.walk() if self.exists else ():
             under = (prefix / folder.path.relative_to(self.path)).as_posix()
             yield from ((f"{under}/{path.name}", path) for path in folder.files())
@@ -85,6 +89,17 @@ class Folder:
 
 
 NOWHERE = Folder(Path(), exists=False)
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    path: Path
+    folder: Folder
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """The JSON object in the file, which is read once for all formats."""
+        return read_object(self.path)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -105,12 +120,12 @@ def parse_json(data: bytes, path: Path) -> Any:
         raise Unreadable(path, f"it is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
     except ValueError as error:
         raise Unreadable(path, f"it is not valid JSON: {error}" if data.strip() else "it is empty") from error
-    if is_too_deep(document):
+    if _is_too_deep(document):
         raise Unreadable(path, _TOO_DEEP)
     return document
 
 
-def is_too_deep(document: Any) -> bool:
+def _is_too_deep(document: Any) -> bool:
     level = [document] if isinstance(document, dict | list) else []
     for _ in range(MAX_JSON_DEPTH):
         values = chain.from_iterable(outer.values() if isinstance(outer, dict) else outer for outer in level)

@@ -10,17 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from trials.formats.results import goose_eval
-from trials.formats.results.fields import Record, parse
-from trials.formats.results.folders import NOWHERE, Folder, Unreadable, read_bytes, read_object
-from trials.formats.results.found import FoundAttempt, FoundEntry, FoundJob, Notes, key_of
-from trials.formats.results.goose_eval import Eval
+from trials.formats.results.fields import Record, parse, read_optional
+from trials.formats.results.files import NOWHERE, Folder, ResultFile, Unreadable, read_bytes, read_object
+from trials.formats.results.found import FoundAttempt, FoundEntry, FoundJob, ResultFormat, key_of
+from trials.formats.results.goose.evals import Eval, contents, read_time
+from trials.formats.results.notes import Notes
 
-FORMAT = "Goose"
 DATASET = "goose-bench"
 EVAL_FILE = "eval-results.json"
 SUMMARY_FILE = "run-results-summary.json"
-RUN = re.compile(r"run-(\d{1,6})\b.*")  # a copy's name may go on, as "run-0 (1)" does
+RUN = re.compile(r"run-(\d{1,6})\b.*")  # The name of a copy may go on, as in "run-0 (1)".
 
 
 class Suite(Record):
@@ -31,7 +30,7 @@ class Suite(Record):
 class Summary(Record):
     provider: str = ""
     start_time: str = ""
-    suites: list[Suite]
+    suites: list[Suite] = []
 
 
 class Model(Record):
@@ -41,20 +40,21 @@ class Model(Record):
 
 class Config(Record):
     models: list[Model] = []
+    repeat: int | None = None
 
 
-class RunMarks(TypedDict):
+class RunIdentity(TypedDict):
     """What tells one run from another, as Goose gives nothing an id. An empty value is unknown."""
 
-    command: str  # that wrote it: `goose bench`, or `run-benchmarks.sh`
+    command: str  # `goose bench` or `run-benchmarks.sh`.
     provider: str
     start_time: str
     model: str
-    model_is_listed: bool  # in config.cfg, and so more than a folder's name
+    model_is_listed: bool  # The model is in config.cfg, so it is no guess from a folder's name.
     number: str
 
 
-class EvalMarks(TypedDict):
+class EvalIdentity(TypedDict):
     content: str
     error_times: str
     session: str
@@ -62,28 +62,20 @@ class EvalMarks(TypedDict):
 
 @dataclass(frozen=True)
 class Run:
-    names: tuple[str, ...]  # of its folders or its file
+    names: tuple[str, ...]  # The names of its folders or its file.
     command: str
     number: str
-    entry: FoundEntry | None  # None if the files name no model
+    entry: FoundEntry | None  # None if the files name no model.
     model_is_listed: bool
     summary: Summary
     started_at: datetime | None
 
 
-class Placed(NamedTuple):
+class EvalFile(NamedTuple):
     path: Path
     suite: str
     result: Eval
     folder: Folder
-
-
-def is_summary(document: dict[str, Any]) -> bool:
-    return isinstance(document.get("suites"), list)
-
-
-def is_eval(document: dict[str, Any]) -> bool:
-    return "name" in document and "metrics" in document and "errors" in document
 
 
 def _is_run(folder: Folder) -> bool:
@@ -98,42 +90,53 @@ def _runs(model: Folder) -> list[Folder]:
     return [run for run in model.folders() if _is_run(run)]
 
 
-def runs_in(folder: Folder) -> list[Folder]:
+def _runs_in(folder: Folder) -> list[Folder]:
     """The runs of a benchmark's folder, of one model's folder, or the run that this folder is."""
     if _is_run(folder):
         return [folder]
     return _runs(folder) or [run for model in folder.folders() for run in _runs(model)]
 
 
-def read_benchmark(folder: Folder, runs: list[Folder], notes: Notes) -> FoundJob:
+def _read_folder(folder: Folder, notes: Notes) -> FoundJob | None:
+    if not (runs := _runs_in(folder)):
+        return None
     top = Folder(runs[0].path.parent.parent)
-    recorded: dict[str, Any] = {}
-    config = Config()
-    try:
-        for path in top.named("config.cfg"):
-            recorded = read_object(path)
-            config = parse(Config, recorded, path)
-    except Unreadable as error:
-        notes.unreadable(error.path, error.cause)
+    config, recorded = read_optional(Config, top, "config.cfg", notes)
+    # Each model was to run every eval that any run has, as often as the config says.
+    all_runs = _runs_in(top) if config.models else []
+    evals = {place.path.relative_to(run.path) for run in all_runs for place in _eval_folders(run)}
     unnamed: dict[Path, FoundEntry] = {}
-    attempts = (attempt for run in runs for attempt in _run_attempts(run, config, unnamed, notes))
-    size = sum(len(_eval_folders(run)) or 1 for run in runs)
-    name = top.name if recorded else folder.name
-    return FoundJob(FORMAT, name, folder.path, "", size, attempts, recorded, whole=folder.path == top.path)
+    return FoundJob(
+        top.name if recorded else folder.name,
+        folder.path,
+        (attempt for run in runs for attempt in _run_attempts(run, config, unnamed, notes)),
+        size=sum(len(_eval_folders(run)) or 1 for run in runs),
+        claims=folder.listing.names if runs == [folder] else {run.path.parts[len(folder.path.parts)] for run in runs},
+        config=recorded,
+        planned_trials=len(evals) * len(config.models) * max(config.repeat or 1, 1),
+        planned_entries=len(config.models),
+        whole=folder.path == top.path,
+    )
 
 
-def read_file(path: Path, document: dict[str, Any], folder: Folder, notes: Notes) -> FoundJob:
-    """A summary or one eval, on its own."""
-    if is_eval(document):
+def _read_file(file: ResultFile, notes: Notes) -> FoundJob | None:
+    """Reads a summary or one eval on its own."""
+    path, document, folder = file.path, file.document, file.folder
+    if document.keys() >= {"name", "metrics", "errors"}:
         document = {"suites": [{"evaluations": [document]}]}
+    if not isinstance(document.get("suites"), list):
+        return None
     summary = parse(Summary, document, path)
     entry = None if path.name in (SUMMARY_FILE, EVAL_FILE) else _guessed_entry(path.stem, summary.provider, notes)
     place = folder if path.name == EVAL_FILE and folder.files(".jsonl") else NOWHERE
-    evals = [Placed(path, suite, result, place) for suite, result in _evals(summary, path, notes)]
-    command = "run-benchmarks.sh" if entry else ""  # any other file may have come out of a run's folder
+    evals = [EvalFile(path, suite, result, place) for suite, result in _evals(summary, path, notes)]
+    command = "run-benchmarks.sh" if entry else ""  # Any other file may have come out of a run's folder.
     run = Run((path.stem, summary.start_time), command, "", entry, False, summary, _start(summary, path, notes))
     attempts = _attempts(run, entry or _unnamed_entry(run, evals, notes), evals, notes)
-    return FoundJob(FORMAT, path.stem, path, "", len(evals), attempts, whole=False)
+    return FoundJob(path.stem, path, attempts, len(evals), whole=False)
+
+
+FORMAT = ResultFormat("Goose", _read_file, _read_folder)
 
 
 def _listed_entry(folder: str, config: Config) -> FoundEntry | None:
@@ -146,7 +149,7 @@ def _listed_entry(folder: str, config: Config) -> FoundEntry | None:
 
 
 def _guessed_entry(name: str, provider: str, notes: Notes) -> FoundEntry | None:
-    """From the name of a model's folder or file, if it has the form `<provider>-<model>`."""
+    """Guesses from the name of a model's folder or file, if that has the form `<provider>-<model>`."""
     name = re.sub(r"(?: \(\d+\)| (?:- )?copy(?: \d+)?)+$", "", name, flags=re.IGNORECASE)
     provider = provider.strip().lower()
     if not provider and "-" in name and not RUN.fullmatch(name):
@@ -158,17 +161,17 @@ def _guessed_entry(name: str, provider: str, notes: Notes) -> FoundEntry | None:
     return FoundEntry("goose", f"{provider}/{model}", {"tool_shim": shim} if shim else {})
 
 
-def _unnamed_entry(run: Run, evals: list[Placed], notes: Notes) -> FoundEntry:
+def _unnamed_entry(run: Run, evals: list[EvalFile], notes: Notes) -> FoundEntry:
     notes.guessed(
         "A Goose run that names no model, and is not here already, is an entry of its own."
         " --model names it, and so does importing its whole benchmark."
     )
-    mark = key_of(run.summary.start_time, [placed.result.model_dump() for placed in evals])[:6]
+    mark = key_of(run.summary.start_time, [file.result.model_dump() for file in evals])[:6]
     return FoundEntry("goose", "", {"run": f"{run.summary.provider} {mark}".strip()})
 
 
 def _start(summary: Summary, path: Path, notes: Notes) -> datetime | None:
-    if (time := goose_eval.read_time(summary.start_time)) is None and summary.start_time:
+    if (time := read_time(summary.start_time)) is None and summary.start_time:
         notes.skipped(path, f"its start_time {summary.start_time!r} is left out, as it is not YYYY-MM-DD HH:MM:SS")
     return time
 
@@ -180,34 +183,24 @@ def _eval_folders(run: Folder) -> list[Folder]:
 def _evals(summary: Summary, path: Path, notes: Notes) -> Iterator[tuple[str, Eval]]:
     for suite in summary.suites:
         for number, document in enumerate(suite.evaluations, 1):
-            try:
+            with notes.reading():
                 yield suite.name, parse(Eval, document, path, f"suite {suite.name}, eval {number}")
-            except Unreadable as error:
-                notes.unreadable(error.path, error.cause)
 
 
 def _run_attempts(
     folder: Folder, config: Config, unnamed: dict[Path, FoundEntry], notes: Notes
 ) -> Iterator[FoundAttempt]:
     """`unnamed` has the entry of each model's folder that names no model, which its runs share."""
-    summary, summary_path = Summary(suites=[]), folder.path / SUMMARY_FILE
-    try:
-        if folder.file(SUMMARY_FILE):
-            summary = parse(Summary, read_object(summary_path), summary_path)
-    except Unreadable as error:
-        notes.unreadable(error.path, error.cause)
+    summary, summary_path = read_optional(Summary, folder, SUMMARY_FILE, notes)[0], folder.path / SUMMARY_FILE
     summarised = {result.name: (suite, result) for suite, result in _evals(summary, summary_path, notes)}
     evals = []
     for place in _eval_folders(folder):
         path = place.path / EVAL_FILE
-        try:
+        with notes.reading():
             result = parse(Eval, read_object(path), path)
-        except Unreadable as error:
-            notes.unreadable(error.path, error.cause)
-            continue
-        suite = summarised.pop(result.name, (":".join(place.path.relative_to(folder.path).parts[:-1]), None))[0]
-        evals.append(Placed(path, suite, result, place))
-    evals += [Placed(summary_path, suite, result, NOWHERE) for suite, result in summarised.values()]
+            suite = summarised.pop(result.name, (":".join(place.path.relative_to(folder.path).parts[:-1]), None))[0]
+            evals.append(EvalFile(path, suite, result, place))
+    evals += [EvalFile(summary_path, suite, result, NOWHERE) for suite, result in summarised.values()]
 
     # An archive of a run often unpacks into a folder of the run's own name.
     model = next((above for above in folder.path.parents if not RUN.fullmatch(above.name)), folder.path)
@@ -227,9 +220,9 @@ def _run_attempts(
     return _attempts(run, run.entry or unnamed.setdefault(shared, _unnamed_entry(run, evals, notes)), evals, notes)
 
 
-def _attempts(run: Run, entry: FoundEntry, evals: list[Placed], notes: Notes) -> Iterator[FoundAttempt]:
-    """Their keys depend on the folders' names. `trials.importing.goose_runs` finds those that are here under others."""
-    marks = RunMarks(
+def _attempts(run: Run, entry: FoundEntry, evals: list[EvalFile], notes: Notes) -> Iterator[FoundAttempt]:
+    """Their keys depend on the folders' names. The importer compares identities to recognise a run under other names."""
+    identity = RunIdentity(
         command=run.command,
         provider=run.summary.provider.strip().lower(),
         start_time=run.summary.start_time,
@@ -243,22 +236,22 @@ def _attempts(run: Run, entry: FoundEntry, evals: list[Placed], notes: Notes) ->
         values = result.model_dump(mode="json", include={"metrics": True, "errors": {"__all__": {"level", "message"}}})
         recorded = {"suite": suite, "eval": short_name, **values}
         times = [problem.timestamp for problem in result.errors if problem.timestamp]
-        own = EvalMarks(content=key_of(recorded), error_times=key_of(times) if times else "", session=_digest(folder))
+        own = EvalIdentity(content=key_of(recorded), error_times=key_of(times) if times else "", session=_digest(folder))
         yield FoundAttempt(
-            key=key_of(FORMAT, run.names, recorded),
+            key=key_of(FORMAT.name, run.names, recorded),
             path=path,
             dataset=DATASET,
             task=":".join(filter(None, [suite, short_name])),
             entry=entry,
-            config={"goose": recorded, "goose_run": marks, "goose_eval": own},
-            read=partial(goose_eval.contents, result, entry, run.started_at, folder, notes),
+            config={"goose": recorded, "goose_run": identity, "goose_eval": own},
+            read=partial(contents, result, entry, run.started_at, folder, notes),
             order=int(run.number or 0),
             suite=suite,
         )
 
 
 def _digest(folder: Folder) -> str:
-    """Of an eval's sessions, whatever their line endings."""
+    """A digest of the eval's sessions, whatever their line endings."""
     with suppress(Unreadable):
         if lines := [line for path in folder.files(".jsonl") for line in read_bytes(path).splitlines()]:
             return hashlib.sha256(b"".join(lines)).hexdigest()[:32]

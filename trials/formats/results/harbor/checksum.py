@@ -4,11 +4,11 @@ import hashlib
 import os
 from pathlib import Path
 
-from trials.formats.results.folders import MAX_DEPTH, Folder, Unreadable
+from trials.formats.results.files import MAX_DEPTH, Folder, Unreadable
 
 
 def harbor_checksum(task: Path) -> str:
-    """Empty where it cannot be told, because Harbor would follow a link or leave some files out."""
+    """It is empty where it cannot be worked out, because Harbor would follow a link or leave some files out."""
     try:
         return _of_folder(Folder(task), MAX_DEPTH)
     except (Unreadable, OSError):
@@ -16,7 +16,7 @@ def harbor_checksum(task: Path) -> str:
 
 
 def _of_folder(folder: Folder, depth: int) -> str:
-    """A folder with no file below it has none, and is left out of its parent's."""
+    """A folder with no file below it has no checksum, and is left out of its parent's."""
     if not depth or folder.listing.others or folder.named(".harborignore", ".DS_Store") or folder.name == "__pycache__":
         raise Unreadable(folder.path, "Harbor may have seen other files here")
     described = [f"data:{_of_file(path)}\0name:{path.name}" for path in folder.files()]

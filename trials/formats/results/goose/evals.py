@@ -1,20 +1,22 @@
 """One eval of a Goose run: its metrics, its errors and its session."""
 
-import math
+import json
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from pydantic import field_validator
 
 from trials.core.faults import fault_patterns
-from trials.core.faults.agent_endings import GOOSE_EMPTY_REPLY, fault_in_goose_notice
+from trials.core.faults.agent_endings import fault_in_goose_notice
 from trials.core.outcomes import Phase, Reason
-from trials.core.records import TestOutcome, Usage
-from trials.formats.results import atif, goose_session
+from trials.core.records import Grade, TestOutcome
+from trials.formats import atif, goose_messages
 from trials.formats.results.fields import Name, Record, in_utc
-from trials.formats.results.folders import Folder
-from trials.formats.results.found import Contents, Fault, FoundEntry, FoundGrade, Notes, Section
+from trials.formats.results.files import Folder, Unreadable, parse_json, read_bytes
+from trials.formats.results.found import Contents, Fault, FoundEntry, PhaseLog
+from trials.formats.results.notes import Notes
 
 SECONDS = "prompt_execution_time_seconds"
 
@@ -52,7 +54,7 @@ def _plain_value(value: Any) -> Value:
         return spelled in ("true", "1", "1.0")
     if tag in ("integer", "float") and isinstance(value, str):
         value = float(value)
-    if isinstance(value, int | float) and abs(value) < 1e13 and math.isfinite(value):
+    if isinstance(value, int | float) and abs(value) < 1e13:
         return value
     return str(value)
 
@@ -63,9 +65,48 @@ def read_time(text: str) -> datetime | None:
     return None
 
 
-def _fault(result: Eval, metrics: dict[str, Value], steps: list[atif.Step]) -> Fault:
-    if fault := goose_session.ending_fault(steps):
-        return Fault(fault.reason, Phase.AGENT, fault.line)
+class _Session:
+    """An eval's session files, which hold one JSON message on each line."""
+
+    def __init__(self, files: list[Path], notes: Notes) -> None:
+        self.steps: list[atif.Step] = []
+        self.last = goose_messages.read({})
+        self.own_words: list[str] = []  # A model that only speaks of a fault has not met one, so its words are left out.
+        for path in files:
+            with notes.reading():
+                for number, line in enumerate(read_bytes(path).splitlines(), 1):
+                    try:
+                        self._add(atif.as_object(parse_json(line.strip() or b"{}", path)))
+                    except Unreadable as error:
+                        notes.unreadable(path, f"line {number}: {error.cause}")
+
+    def _add(self, document: dict[str, Any]) -> None:
+        message = goose_messages.read(document)
+        if message.results and self.steps:
+            self.steps[-1].setdefault("observation", {"results": []})["results"] += message.results
+        if not (message.text or message.calls or message.reasoning or message.fault):
+            return
+        self.last = message
+        if message.source != "user":
+            self.own_words.append("(the model's words)" if message.from_model else message.text)
+        step: atif.Step = {"reasoning_content": message.reasoning, "tool_calls": message.calls}
+        if isinstance(created := document.get("created"), int) and 0 < created < 1 << 33:
+            step["timestamp"] = datetime.fromtimestamp(created, UTC).isoformat()
+        filled = {name: value for name, value in step.items() if value}
+        self.steps.append({"source": message.source, "message": message.text, **filled})
+
+    def transcript(self) -> str:
+        lines = []
+        for step in self.steps:
+            lines.append(f"\x1b[1m{step['source']}:\x1b[0m {step['message']}")
+            lines += [f"> {call['function_name']} {json.dumps(call['arguments'])}" for call in step.get("tool_calls", [])]
+            lines += [result["content"] for result in step.get("observation", {}).get("results", [])]
+        return "".join(f"{line}\n" for line in lines)
+
+
+def _fault(result: Eval, metrics: dict[str, Value], last: goose_messages.Message) -> Fault:
+    if last.fault:
+        return Fault(last.fault.reason, Phase.AGENT, last.fault.line)
     # An eval that has metrics got over whatever it logged.
     messages = [] if metrics else [problem.message for problem in result.errors]
     if isinstance(prompt_error := metrics.get("prompt_error"), str) and prompt_error:
@@ -78,17 +119,6 @@ def _fault(result: Eval, metrics: dict[str, Value], steps: list[atif.Step]) -> F
     if isinstance(score := metrics.get("score"), str):
         return Fault(Reason.REWARD_INVALID, Phase.VERIFIER, f"The score is {score!r}")
     return Fault()
-
-
-def _suspicion(result: Eval, steps: list[atif.Step]) -> str:
-    if goose_session.own_last_words(steps).startswith(GOOSE_EMPTY_REPLY):
-        return "The model service gave only empty replies"
-    return fault_patterns.suspicion("\n".join(problem.message for problem in result.errors))
-
-
-def _words(step: atif.Step) -> str:
-    """A model that only speaks of a fault has not met one."""
-    return "(the model's words)" if step.get("extra", {}).get("of_model") else step["message"]
 
 
 def contents(
@@ -107,27 +137,26 @@ def contents(
     output = "".join(f"{line}\n" for line in lines + [f"{error.level}: {error.message}" for error in result.errors])
 
     sessions = folder.files(".jsonl")
-    steps = [step for path in sessions for step in goose_session.steps(path, notes)]
-    trajectory = atif.document(sessions[0].stem if sessions else "", entry, steps)
-    started_at = (read_time(steps[0].get("timestamp", "")) if steps else None) or run_started_at
+    session = _Session(sessions, notes)
+    suspect = fault_patterns.suspicion("\n".join(problem.message for problem in result.errors))
+    started_at = (read_time(session.steps[0].get("timestamp", "")) if session.steps else None) or run_started_at
     seconds = numbers.get(SECONDS, -1)
     finished_at = started_at + timedelta(seconds=seconds) if started_at and 0 <= seconds < 1e7 else None
+    # The usage stays unknown: Goose records one total of tokens, which is neither the input nor the output.
     return Contents(
-        fault=_fault(result, metrics, steps),
+        fault=_fault(result, metrics, session.last),
         rewards=rewards,
-        grades=[FoundGrade(rewards, tests, output)] if metrics else [],
-        suspect=_suspicion(result, steps),
+        grades=[Grade(rewards, tests=tests, output=output)] if metrics else [],
+        suspect="The model service gave only empty replies" if session.last.reports_empty_replies else suspect,
         agent_started=True,
-        agent_output="\n".join(_words(step) for step in steps if step["source"] == "agent"),
-        # Goose records one total, which must not pass for either input or output.
-        usage=Usage(),
+        agent_output="\n".join(session.own_words),
         started_at=started_at,
         finished_at=finished_at,
-        sections=[
-            Section(Phase.AGENT, started_at, finished_at, [goose_session.transcript(steps)]),
-            Section(Phase.VERIFIER, finished_at, finished_at, [output]),
+        phases=[
+            PhaseLog(Phase.AGENT, started_at, finished_at, [session.transcript()]),
+            PhaseLog(Phase.VERIFIER, finished_at, finished_at, [output]),
         ],
-        trajectory=trajectory,
+        trajectory=atif.from_steps(sessions[0].stem if sessions else "", entry.agent, entry.model, session.steps),
         files=(
             (name.replace("artifacts/", "agent/", 1) if path in sessions else name, path)
             for name, path in folder.tree("artifacts")

@@ -1,4 +1,4 @@
-"""Turns an exception that Harbor recorded into a reason: by its message, or by its type if the message is mute."""
+"""Turns an exception that Harbor recorded into a reason: by its message, or else by its type."""
 
 import re
 from dataclasses import replace
@@ -9,7 +9,7 @@ from trials.formats.results.found import Fault
 
 _EVIDENCE_CHARS = 2_000
 
-# Harbor's own faults, each by its type or by how its message starts.
+# Harbor's own faults are recognised by their type, or by how their message starts.
 _OWN = [
     (re.compile(pattern), reason, phase)
     for pattern, reason, phase in [

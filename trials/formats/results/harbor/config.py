@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import AliasPath, Field
 
 from trials.formats.results.fields import Amount, Count, Record
-from trials.formats.results.found import UNKNOWN_AGENT, FoundEntry, differing, entry_options
+from trials.formats.results.found import UNKNOWN_AGENT, FoundEntry, changed_limits, entry_options
 
 _ADDRESS = re.compile(r"(?:^|_)(?:HOST|URL|BASE|PROXY|ENDPOINT)$", re.IGNORECASE)
 
@@ -23,10 +23,16 @@ class AgentInfo(Record):
 
 
 class Settings(Record):
-    """The keys that we read from the task, agent, verifier and environment sections of a config."""
+    """The keys that we read from the task, agent, verifier and environment phases of a config."""
 
     name: str | None = None
     path: str | None = None
+    import_path: str | None = None
+    skills: list[str] | None = None
+    mcp_servers: list[dict[str, Any]] | None = None
+    extra_allowed_hosts: list[str] | None = None
+    load_trajectory: str | None = None
+    resume_trajectory: bool | None = None
     model_name: str | None = None
     options: dict[str, Any] | None = Field(default=None, validation_alias=AliasPath("kwargs"))
     env: dict[str, Any] | None = None
@@ -51,6 +57,9 @@ class Config(Record):
     timeout_multiplier: Amount | None = None
     agent_timeout_multiplier: Amount | None = None
     verifier_timeout_multiplier: Amount | None = None
+    extra_instructions: list[str] | None = None
+    extra_instruction_paths: list[str] | None = None
+    user_agent: Settings | None = None
     task: Settings = Field(default_factory=Settings)
     agent: Settings = Field(default_factory=Settings)
     verifier: Settings = Field(default_factory=Settings)
@@ -62,14 +71,32 @@ def entry_of(config: Config, info: AgentInfo) -> FoundEntry:
     return FoundEntry(
         info.name or config.agent.name or UNKNOWN_AGENT,
         config.agent.model_name or "/".join(filter(None, recorded)),
-        entry_options(config.agent.options or {}),
+        entry_options(_settings_beside_options(config) | (config.agent.options or {})),
         entry_variables((config.environment.env or {}) | (config.agent.env or {})),
         _overrides(config),
     )
 
 
+def _settings_beside_options(config: Config) -> dict[str, Any]:
+    """These can move a score as the agent's own options can."""
+    agent, user = config.agent, config.user_agent
+    settings = {
+        # A subclass of one of Harbor's agents reports that agent's name.
+        "import_path": agent.import_path or (":" in (agent.name or "") and agent.name),
+        "skills": agent.skills,
+        "mcp_servers": [server.get("name") for server in agent.mcp_servers or []],
+        "extra_allowed_hosts": [*(agent.extra_allowed_hosts or []), *(config.environment.extra_allowed_hosts or [])],
+        "load_trajectory": agent.load_trajectory,
+        "resume_trajectory": agent.resume_trajectory,
+        "extra_instructions": [*(config.extra_instructions or []), *(config.extra_instruction_paths or [])],
+        "user_agent": user and [user.name or user.import_path, user.model_name],
+        "verifier": config.verifier.import_path,
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
 def entry_variables(variables: dict[str, Any]) -> dict[str, str]:
-    """Without addresses, as for options, and without `${NAME}`, which stands for a value that was not recorded."""
+    """Leaves out addresses, and `${NAME}`, which stands for a value that Harbor did not record."""
     return {
         name: str(value)
         for name, value in entry_options(variables).items()
@@ -84,7 +111,7 @@ def _overrides(config: Config) -> dict[str, float]:
         "agent_timeout_multiplier": config.agent_timeout_multiplier,
         "verifier_timeout_multiplier": config.verifier_timeout_multiplier,
     }
-    return differing(
+    return changed_limits(
         timeout_multiplier=config.timeout_multiplier,
         # A phase's own multiplier replaces the general one.
         **{name: value for name, value in of_phases.items() if value != (config.timeout_multiplier or 1)},
