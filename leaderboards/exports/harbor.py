@@ -17,7 +17,7 @@ from trials.core.outcomes import JUDGED, UNFINISHED, Outcome
 from trials.core.records import Usage
 from trials.formats.results.found import entry_options, key_of
 from trials.formats.results.harbor.config import entry_variables
-from trials.importing import own_keys
+from trials.importing import export_keys
 from trials.models import Attempt, Entry, Job, Task
 
 _ATTEMPTS_AT_ONCE = 100
@@ -48,7 +48,7 @@ class _Eval:
 class _Writer:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._prefix = own_keys.prefix()
+        self._prefix = export_keys.prefix()
         self._id = uuid.uuid5(uuid.NAMESPACE_OID, job.import_key or f"{self._prefix}job-{job.pk}")
         self._entries = Entry.objects.filter(lanes__job=job).order_by("pk").in_bulk()
         self._names = _distinct_names(list(self._entries.values()))

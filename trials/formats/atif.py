@@ -6,6 +6,7 @@ Imported trajectories are kept as they are, whatever their version, so no functi
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, replace
+from itertools import chain
 from typing import Any
 
 from pydantic import ValidationError
@@ -122,7 +123,7 @@ def _subagents(parts: list[Trajectory], steps: Iterable[Step], open_subagent: Op
     yield from embedded
     embedded_ids = [subagent["trajectory_id"] for subagent in embedded if subagent.get("trajectory_id")]
     results = (result for step in steps for result in objects_in(as_object(step.get("observation")).get("results")))
-    for reference in (reference for result in results for reference in objects_in(result.get("subagent_trajectory_ref"))):
+    for reference in chain.from_iterable(objects_in(result.get("subagent_trajectory_ref")) for result in results):
         is_embedded = reference.get("trajectory_id") in embedded_ids
         if not is_embedded and (subagent := open_subagent(str(reference.get("trajectory_path")))):
             yield subagent

@@ -1,8 +1,7 @@
 """Imports result files: find each job, stage its new attempts, publish them."""
 
-import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,58 +10,58 @@ from tempfile import TemporaryDirectory
 from django.conf import settings
 
 from trials.core.errors import InputError
+from trials.core.figures import counted
 from trials.datasets import labels
 from trials.events import activity
 from trials.formats import archives
-from trials.formats.results import discovery, goose, harbor
-from trials.formats.results.folders import Folder
+from trials.formats.results import discovery
+from trials.formats.results.files import ARCHIVE_ENDING, Folder
 from trials.formats.results.found import FoundJob
-from trials.importing import goose_runs, moving
-from trials.importing.publishing import publish
-from trials.importing.report import JobReport, Report, Reporter, counted
-from trials.importing.staging import Choices, Staged, Stager
+from trials.formats.results.goose import runs as goose
+from trials.importing import moving
+from trials.importing.publishing.publisher import publish
+from trials.importing.report import JobReport, Report
+from trials.importing.staging import goose_runs
+from trials.importing.staging.stager import Choices, Staged, Stager
 from trials.jobs.removal import remove_held
 from trials.models import Dataset, Job
+from trials.operations import Progress
 from trials.storage.mutex import Busy, holding
-
-Progress = Callable[[str, int, int], None]  # what is going on, and how much of it is done, out of how much
-
-_ARCHIVE_ENDING = re.compile(r"\.(?:zip|tgz|tar(?:\.\w{2,3})?)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
-    name: str  # what the person calls it
+    name: str  # What the person calls it.
 
 
-def scratch_folder() -> Path:
-    # Not the system's temporary folder, which is often in memory.
+def _scratch_folder() -> Path:
+    # The system's temporary folder will not do, because it is often in memory.
     folder = Path(settings.HOME) / "importing"
     folder.mkdir(exist_ok=True)
     return folder
 
 
 def run(sources: Sequence[Source], choices: Choices, progress: Progress, report: Report | None = None) -> Report:
-    """Each job is imported whole or not at all. `report` fills up as they are, for a caller that is interrupted."""
+    """Each job is imported whole or not at all. A caller that may be interrupted passes its own `report` to fill."""
     report = report or Report()
     for source in sources:
         if not source.path.exists():
             raise InputError(f"There is no file or folder {source.name}.")
     progress("Waiting for another import", 0, 0)
     with holding("import"):
-        _clear_leftovers()
+        # An import that was killed leaves staged attempts and unpacked archives behind.
+        remove_held()
+        for folder in _scratch_folder().glob("unpacked-*"):
+            shutil.rmtree(folder, ignore_errors=True)
         keys: set[str] = set()
         for source in sources:
             progress(f"Opening {source.name}", 0, 0)
-            try:
-                with _opened(source) as root:
-                    notes = Reporter(report, root, source.name)
-                    for job in discovery.find(root, notes):
-                        keys |= _import_job(job, choices, notes, progress)
-                        report.masked_keys = len(keys)
-            except _Unopened as error:
-                report.not_read.add(str(error))
+            with _opened(source, report) as root:
+                report.show_paths(root or source.path, source.name)
+                for job in discovery.find(root, report) if root else ():
+                    keys |= _import_job(job, choices, report, progress)
+                    report.masked_keys = len(keys)
         if not choices.dataset:
             moving.place_unnamed_runs(report)
         _borrow_labels(report)
@@ -70,12 +69,8 @@ def run(sources: Sequence[Source], choices: Choices, progress: Progress, report:
     if not report.jobs:
         causes = "".join(f"\n  {line}" for line in (report.not_read.shown + report.left_out.shown)[:20])
         names = ", ".join(source.name for source in sources)
-        raise InputError(f"No results of Harbor, Terminal-Bench or Goose could be read from {names}.{causes}")
+        raise InputError(f"No results of {discovery.format_names()} could be read from {names}.{causes}")
     return report
-
-
-class _Unopened(Exception):
-    pass
 
 
 def tidy() -> None:
@@ -84,57 +79,46 @@ def tidy() -> None:
         remove_held()
 
 
-def _clear_leftovers() -> None:
-    """Of an import that was killed."""
-    remove_held()
-    for folder in scratch_folder().glob("unpacked-*"):
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 @contextmanager
-def _opened(source: Source) -> Iterator[Path]:
+def _opened(source: Source, report: Report) -> Iterator[Path | None]:
+    """The source's path, or the folder that it was unpacked to. None for an archive that cannot be unpacked."""
     path = source.path.resolve()
-    if not path.is_file() or not (_ARCHIVE_ENDING.search(path.name) or archives.is_archive(path)):
+    if not path.is_file() or not (ARCHIVE_ENDING.search(path.name) or archives.is_archive(path)):
         yield path
         return
-    with TemporaryDirectory(prefix="unpacked-", dir=scratch_folder()) as scratch:
-        # An archive with no top folder takes its own name as one, for folders name jobs and entries.
-        stem = _ARCHIVE_ENDING.sub("", path.name)
+    with TemporaryDirectory(prefix="unpacked-", dir=_scratch_folder()) as scratch:
+        # Jobs and entries are named after folders, so an archive with no top folder gets one of its own name.
+        stem = ARCHIVE_ENDING.sub("", path.name)
         root = Path(scratch).resolve() / "in" / "this" / (stem.strip(".") or "results")
         root.mkdir(parents=True)
         try:
             archives.unpack(path, root, source.name)
         except InputError as error:
-            raise _Unopened(error) from error
+            report.not_read.add(str(error))
+            yield None
+            return
         top = Folder(root)
         yield root / root.name if top.listing.folders == {root.name} and not top.listing.files else root
 
 
-def _import_job(job: FoundJob, choices: Choices, notes: Reporter, progress: Progress) -> set[str]:
+def _import_job(job: FoundJob, choices: Choices, report: Report, progress: Progress) -> set[str]:
     """Returns the keys that it masked."""
-    if job.format == goose.FORMAT:
+    if job.format == goose.FORMAT.name:
         job = replace(job, attempts=goose_runs.recognised(job.attempts))
-    staged, done = Staged(job), 0
-
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        progress(f"Reading {job.name}", done, max(job.size, done))
-
+    staged = Staged(job)
     try:
-        advance(0)
-        Stager(staged, choices, notes, advance).stage()
-        if imported := publish(staged, choices, notes):
-            if imported.known and any(earlier.id == imported.id for earlier in notes.report.jobs):
-                notes.skipped(job.path, f"it repeats {counted(imported.known, 'trial')} of {imported.name}")
+        Stager(staged, choices, report).stage(progress)
+        if imported := publish(staged, choices, report):
+            if imported.known and any(earlier.id == imported.id for earlier in report.jobs):
+                report.skipped(job.path, f"it repeats {counted(imported.known, 'trial')} of {imported.name}")
             if imported.known and choices != Choices():
-                notes.guessed("Trials that were here already keep their dataset, agent and model.")
+                report.guessed("Trials that were here already keep their dataset, agent and model.")
             if imported.change != "unchanged":
                 activity.record("imported", f"job {imported.name}", f"{imported.format}, {imported.change}")
-            notes.report.add_job(imported)
-            _drop_folded_jobs(notes.report, imported)
+            report.add_job(imported)
+            _drop_folded_jobs(report, imported)
         else:
-            notes.skipped(job.path, "it holds no finished trial that could be read")
+            report.skipped(job.path, "it holds no finished trial that could be read")
     finally:
         remove_held(staged.holder)
     return staged.known_keys if staged.count else set()
@@ -142,10 +126,9 @@ def _import_job(job: FoundJob, choices: Choices, notes: Reporter, progress: Prog
 
 def _drop_folded_jobs(report: Report, latest: JobReport) -> None:
     """A regrade that was read before its original has become attempts of the original's trials."""
-    if latest.format == harbor.FORMAT:
-        present = set(Job.objects.filter(pk__in=[line.id for line in report.jobs]).values_list("pk", flat=True))
-        latest.new_attempts += sum(line.new_trials for line in report.jobs if line.id not in present)
-        report.jobs = [line for line in report.jobs if line.id in present]
+    present = set(Job.objects.filter(pk__in=[line.id for line in report.jobs]).values_list("pk", flat=True))
+    latest.new_attempts += sum(line.new_trials for line in report.jobs if line.id not in present)
+    report.jobs = [line for line in report.jobs if line.id in present]
 
 
 def _borrow_labels(report: Report) -> None:
@@ -153,4 +136,4 @@ def _borrow_labels(report: Report) -> None:
     for dataset in Dataset.objects.filter(name__in=names):
         if lender := labels.likely_lender(dataset):
             copied = labels.copy(dataset, lender)
-            report.guesses.add(f"Labels for {counted(copied.labelled, 'task')} of {dataset} are taken from {lender}.")
+            report.guessed(f"Labels for {counted(copied.labelled, 'task')} of {dataset} are taken from {lender}.")

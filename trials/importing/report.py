@@ -1,12 +1,9 @@
-"""What an import read, left out and guessed."""
+"""What an import added, with its notes."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from trials.core.masking import Masker, mask_shapes
-
-MAX_LINES = 200  # of each kind; the rest are counted
-_LINE_CHARS = 600
+from trials.core.figures import counted
+from trials.formats.results.notes import Lines, Notes
 
 
 @dataclass
@@ -17,7 +14,7 @@ class JobReport:
     datasets: list[str]
     is_new: bool
     new_trials: int
-    new_attempts: int  # under trials that were here already
+    new_attempts: int  # These were added to trials that were here already.
     known: int
     passed: int
     failed: int
@@ -33,28 +30,8 @@ class JobReport:
 
 
 @dataclass
-class Lines:
-    shown: list[str] = field(default_factory=list)
-    count: int = 0
-
-    def add(self, line: str) -> None:
-        line = Masker().text(mask_shapes(line))[:_LINE_CHARS]
-        if line not in self.shown:
-            self.count += 1
-            if len(self.shown) < MAX_LINES:
-                self.shown.append(line)
-
-    @property
-    def more(self) -> int:
-        return self.count - len(self.shown)
-
-
-@dataclass
-class Report:
+class Report(Notes):
     jobs: list[JobReport] = field(default_factory=list)
-    not_read: Lines = field(default_factory=Lines)
-    left_out: Lines = field(default_factory=Lines)
-    guesses: Lines = field(default_factory=Lines)
     masked_keys: int = 0
 
     def add_job(self, job: JobReport) -> None:
@@ -95,28 +72,3 @@ class Report:
         if self.masked_keys:
             sentences.append(f"Masked {counted(self.masked_keys, 'key')} found in configs.")
         return " ".join(sentences)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-class Reporter:
-    """Takes the formats' notes, and names files by the path that the person gave."""
-
-    def __init__(self, report: Report, root: Path = Path(), shown_as: str = "") -> None:
-        self.report = report
-        self._root = root
-        self._shown_as = shown_as
-
-    def name(self, path: Path) -> str:
-        return str(self._shown_as / path.relative_to(self._root)) if path.is_relative_to(self._root) else path.name
-
-    def unreadable(self, path: Path, cause: str) -> None:
-        self.report.not_read.add(f"{self.name(path)}: {cause}")
-
-    def skipped(self, path: Path, why: str) -> None:
-        self.report.left_out.add(f"{self.name(path)}: {why}")
-
-    def guessed(self, what: str) -> None:
-        self.report.guesses.add(what)

@@ -15,7 +15,7 @@ _GROUP = ("task__dataset__name", "agent", "model", "ran_as", "task__name")
 
 
 def rows(trials: QuerySet[Trial]) -> Iterator[tuple[object, ...]]:
-    """One for each entry and task, with the number of its trials to re-run."""
+    """One row for each entry and task, with the number of its trials to re-run."""
     errors = Trial.objects.filter(pk__in=trials.filter(outcome=Outcome.ERROR).order_by().values("pk"))
     # A trial of a merged entry is run again as what it was.
     errors = errors.annotate(

@@ -3,14 +3,14 @@
 from django.db.models import F
 
 from trials.core.outcomes import Outcome, Reason, judge
-from trials.importing import trial_rows
+from trials.importing.publishing import trial_rows
 from trials.jobs import lifecycle
 from trials.models import Attempt, Dataset
 from trials.storage import mutex
 
 
 def judge_again(dataset: Dataset) -> None:
-    """Only errors change, as their files cannot be read again here. A verdict stays."""
+    """Only errors change. A trial that has passed or failed keeps its verdict."""
     if not (key := dataset.reward_key):
         return
     with mutex.changing_state():

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from trials import operations
 from trials.importing import importer
 from trials.importing.report import Report
-from trials.importing.staging import Choices
+from trials.importing.staging.stager import Choices
 from trials.models import Operation
 
 _NAME_CHARS = 300

@@ -3,8 +3,8 @@ from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
 from trials.core.errors import InputError
+from trials.core.figures import counted
 from trials.core.names import printable
-from trials.importing.report import counted
 from trials.jobs.entries import merging
 from trials.models import Entry
 

@@ -7,10 +7,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from evalsite.management.base import EvalsiteCommand
+from trials.core.figures import counted
 from trials.core.names import checked_name, printable
 from trials.importing import importer
-from trials.importing.report import JobReport, Report, counted
-from trials.importing.staging import Choices
+from trials.importing.report import JobReport, Report
+from trials.importing.staging.stager import Choices
 
 _INTERRUPTED = 130
 

@@ -6,7 +6,7 @@ from tests.factories import reward_if, write_task
 from tests.trials.importing import files
 
 DELETE = """
-from trials.importing import removal
+from trials.jobs import removal
 from trials.models import Job
 removal.delete_job(Job.find({!r}))
 removal.remove_held()

@@ -5,7 +5,7 @@ import pytest
 from evalsite.accounts.users import owner
 from leaderboards.analysis import tallies
 from trials.importing import importer
-from trials.importing.staging import Choices
+from trials.importing.staging.stager import Choices
 
 SAMPLES = Path(__file__).resolve().parents[4] / "shared" / "samples"
 

@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import walk_packages
 
-from trials.formats import archives, results
-from trials.formats.results.files import MAX_DEPTH, Folder, ResultFile, Unreadable
+from trials.formats import results
+from trials.formats.results.files import ARCHIVE_ENDING, MAX_DEPTH, Folder, ResultFile, Unreadable
 from trials.formats.results.found import FoundJob, ResultFormat
 from trials.formats.results.notes import Notes
 
@@ -60,7 +60,7 @@ def _in_folder(folder: Folder, known: list[ResultFormat], notes: Notes, depth: i
                 yield job
             elif readers:
                 unused[path.name] = "it holds no results in a known format"
-            elif archives.ENDING.search(path.name):
+            elif ARCHIVE_ENDING.search(path.name):
                 unused[path.name] = "an archive inside a folder is not opened; import it by itself"
     for name in sorted(unused.keys() - claimed):
         notes.skipped(folder.path / name, unused[name])

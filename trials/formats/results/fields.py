@@ -43,7 +43,9 @@ def parse(shape: type[SomeRecord], document: Any, path: Path, where: str = "") -
         raise Unreadable(path, ": ".join(filter(None, [where, field, first["msg"]]))) from error
 
 
-def read_optional(shape: type[SomeRecord], folder: Folder, name: str, notes: Notes) -> tuple[SomeRecord, dict[str, Any]]:
+def read_optional(
+    shape: type[SomeRecord], folder: Folder, name: str, notes: Notes
+) -> tuple[SomeRecord, dict[str, Any]]:
     """A file as a record and as it was written. If it is absent or unreadable, the record has only its defaults."""
     with notes.reading():
         if path := folder.file(name):

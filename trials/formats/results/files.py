@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+ARCHIVE_ENDING = re.compile(r"\.(?:zip|tgz|tar(?:\.\w{2,3})?)$", re.IGNORECASE)
 MAX_JSON_BYTES = 256 << 20
 MAX_DEPTH = 100
 # Python parses much deeper JSON than it can later print, copy or export.

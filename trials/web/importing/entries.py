@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import redirect, render
 
 from trials.core.errors import InputError
-from trials.importing.report import counted
+from trials.core.figures import counted
 from trials.jobs.entries import merging
 from trials.models import Entry, Lane
 from trials.web.common.downloads import csv_download

@@ -2,7 +2,7 @@ from django import forms
 
 from trials.core.errors import InputError
 from trials.core.names import MAX_NAME_CHARS, checked_name
-from trials.importing.staging import Choices
+from trials.importing.staging.stager import Choices
 from trials.models import Dataset, Entry
 
 

@@ -71,7 +71,8 @@ class _Session:
     def __init__(self, files: list[Path], notes: Notes) -> None:
         self.steps: list[atif.Step] = []
         self.last = goose_messages.read({})
-        self.own_words: list[str] = []  # A model that only speaks of a fault has not met one, so its words are left out.
+        # A model that only speaks of a fault has not met one, so its words are left out.
+        self.own_words: list[str] = []
         for path in files:
             with notes.reading():
                 for number, line in enumerate(read_bytes(path).splitlines(), 1):
@@ -99,7 +100,9 @@ class _Session:
         lines = []
         for step in self.steps:
             lines.append(f"\x1b[1m{step['source']}:\x1b[0m {step['message']}")
-            lines += [f"> {call['function_name']} {json.dumps(call['arguments'])}" for call in step.get("tool_calls", [])]
+            lines += [
+                f"> {call['function_name']} {json.dumps(call['arguments'])}" for call in step.get("tool_calls", [])
+            ]
             lines += [result["content"] for result in step.get("observation", {}).get("results", [])]
         return "".join(f"{line}\n" for line in lines)
 

@@ -221,7 +221,7 @@ def _run_attempts(
 
 
 def _attempts(run: Run, entry: FoundEntry, evals: list[EvalFile], notes: Notes) -> Iterator[FoundAttempt]:
-    """Their keys depend on the folders' names. The importer compares identities to recognise a run under other names."""
+    """Their keys depend on the folders' names. The importer recognises a renamed run by its identity."""
     identity = RunIdentity(
         command=run.command,
         provider=run.summary.provider.strip().lower(),
@@ -236,7 +236,9 @@ def _attempts(run: Run, entry: FoundEntry, evals: list[EvalFile], notes: Notes) 
         values = result.model_dump(mode="json", include={"metrics": True, "errors": {"__all__": {"level", "message"}}})
         recorded = {"suite": suite, "eval": short_name, **values}
         times = [problem.timestamp for problem in result.errors if problem.timestamp]
-        own = EvalIdentity(content=key_of(recorded), error_times=key_of(times) if times else "", session=_digest(folder))
+        own = EvalIdentity(
+            content=key_of(recorded), error_times=key_of(times) if times else "", session=_digest(folder)
+        )
         yield FoundAttempt(
             key=key_of(FORMAT.name, run.names, recorded),
             path=path,

@@ -176,7 +176,9 @@ def _exported_contents(result: TrialResult, exported: Exported, folder: Folder, 
 
 
 def _contents(result: TrialResult, folder: Folder, notes: Notes) -> Contents:
-    steps: list[tuple[StepResult, Folder]] = [(step, folder / "steps" / step.step_name) for step in result.step_results or []]
+    steps: list[tuple[StepResult, Folder]] = [
+        (step, folder / "steps" / step.step_name) for step in result.step_results or []
+    ]
     steps = steps or [(result, folder)]
     conversations = [_conversation(place, _recorded_usage(step), notes) for step, place in steps]
     trajectory = atif.joined([part for parts, _ in conversations for part in parts])

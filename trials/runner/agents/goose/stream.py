@@ -6,10 +6,10 @@ from typing import Any
 
 from trials.core.faults.agent_endings import fault_in_goose_notice
 from trials.core.faults.provider_faults import ProviderFault
-from trials.formats import goose_messages
 from trials.core.records import Usage
-from trials.runner.agents import narration
+from trials.formats import goose_messages
 from trials.formats.atif import usage_in
+from trials.runner.agents import narration
 from trials.runner.recorder import ALERT, PLAIN, Recorder, now
 
 _MAX_LINE_BYTES = 16 << 20

@@ -13,12 +13,12 @@ from trials.core.faults.fault_patterns import last_lines
 from trials.core.faults.provider_faults import ProviderFault
 from trials.core.outcomes import Reason
 from trials.core.records import add_known
+from trials.formats.atif import usage_in
 from trials.formats.tasks.spec import BrokenTask
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.agents.harbor import configuration, endings, installation, transfers
 from trials.runner.agents.harbor.process import BridgeProcess, Ended, Message, Refused
 from trials.runner.agents.harbor.trajectory_follower import Follower
-from trials.formats.atif import usage_in
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, Fault, OutOfTime
 from trials.runner.output import Excerpt

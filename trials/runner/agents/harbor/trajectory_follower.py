@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 from trials.core.records import Usage
-from trials.runner.agents import narration
 from trials.formats import atif
+from trials.runner.agents import narration
 from trials.runner.model_calls.service import ModelService
 from trials.runner.recorder import Recorder
 

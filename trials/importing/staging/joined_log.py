@@ -7,21 +7,21 @@ from pathlib import Path
 
 from trials.core.masking import Masker, StreamMasker
 from trials.core.records import PhaseTime
-from trials.formats.results.found import Section
+from trials.formats.results.found import PhaseLog
 
 _CHUNK_BYTES = 1 << 20
 _LONGEST_KEY_BYTES = 4096
 _FIRST_WORD = re.compile(rb"\A\S{0,%d}" % _LONGEST_KEY_BYTES)
 
 
-def chunks(sections: list[Section], masker: Masker, limit_bytes: int, phases: list[PhaseTime]) -> Iterator[bytes]:
-    """The log. As it is read, `phases` fills up."""
-    share = _share([_size(part) for section in sections for part in section.output], limit_bytes)
+def chunks(phases: list[PhaseLog], masker: Masker, limit_bytes: int, times: list[PhaseTime]) -> Iterator[bytes]:
+    """Yields the log, and adds each phase to `times` as it comes to it."""
+    share = _share([_size(part) for phase in phases for part in phase.output], limit_bytes)
     offset = 0
-    for section in sections:
-        if section.started_at:
-            phases.append(phase_time(section, masker, offset))
-        for part in section.output:
+    for phase in phases:
+        if phase.started_at:
+            times.append(phase_time(phase, masker, offset))
+        for part in phase.output:
             chunk = b"\n"
             for chunk in _masked(part, masker, share):
                 offset += len(chunk)
@@ -31,13 +31,13 @@ def chunks(sections: list[Section], masker: Masker, limit_bytes: int, phases: li
                 yield b"\n"
 
 
-def phase_time(section: Section, masker: Masker, offset: int) -> PhaseTime:
-    assert section.started_at
+def phase_time(phase: PhaseLog, masker: Masker, offset: int) -> PhaseTime:
+    assert phase.started_at
     return PhaseTime(
-        phase=section.phase,
-        step=masker.text(section.step) if section.step else "",
-        started_at=section.started_at.isoformat(),
-        finished_at=(section.finished_at or section.started_at).isoformat(),
+        phase=phase.phase,
+        step=masker.text(phase.task_step) if phase.task_step else "",
+        started_at=phase.started_at.isoformat(),
+        finished_at=(phase.finished_at or phase.started_at).isoformat(),
         log_offset=offset,
     )
 
@@ -71,7 +71,7 @@ def _read(part: Path | str, share: int) -> Iterator[bytes]:
             for _ in range(0, size, _CHUNK_BYTES):
                 yield file.read(_CHUNK_BYTES)
             return
-        # Cut between words: half a key would not be recognised, and so not masked.
+        # The cut is made between words, because half a key would not be recognised and masked.
         start = file.read(share // 2)
         yield start[: max(start.rfind(b"\n"), start.rfind(b" "), len(start) - _LONGEST_KEY_BYTES, 0)]
         yield f"\n[About {size - share:,} bytes are left out here: the log is over its limit.]\n".encode()

@@ -1,4 +1,4 @@
-"""Writes a job's new attempts where no page or export sees them: under a negative trial id.
+"""Writes a job's new attempts under a negative trial id, where no page or export sees them.
 
 The slow work of an import happens here, in short transactions that leave the database free for running trials.
 """
@@ -6,7 +6,7 @@ The slow work of an import happens here, in short transactions that leave the da
 import json
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -19,15 +19,17 @@ from django.db.models.functions import Coalesce
 
 from trials.core.bundles import Bundle
 from trials.core.masking import Masker
-from trials.core.records import PhaseTime
 from trials.datasets import dataset_names
 from trials.formats.results import verdicts
-from trials.formats.results.folders import Unreadable
+from trials.formats.results.files import Unreadable
 from trials.formats.results.found import Contents, FoundAttempt, FoundJob, is_unnamed
-from trials.importing import keys, log_parts, own_keys
-from trials.importing.linking import Content
-from trials.importing.report import Reporter
+from trials.formats.results.notes import Notes
+from trials.importing import export_keys
+from trials.importing.publishing.linking import TaskContent
+from trials.importing.publishing.placing import Arrival
+from trials.importing.staging import joined_log, masking
 from trials.models import Attempt, Dataset, Entry, Step, Trial, VerifierResult
+from trials.operations import Progress
 from trials.storage import artifacts, bulk, logs
 
 _BATCH = 200
@@ -46,33 +48,35 @@ class Choices:
 
 
 class Cell(NamedTuple):
+    """A task and an entry, as the files name them."""
+
     dataset: str
-    task: Content
+    task: TaskContent
     suite: str
-    setup: str  # the arguments of `Entry.of`, as JSON
+    setup: str  # The arguments of `Entry.of`, as JSON.
 
 
 @dataclass
 class Staged:
-    """All that stays in memory of a job: a few numbers an attempt."""
+    """All that stays in memory of a job, which is a few numbers for each attempt."""
 
     found: FoundJob
-    holder: int = field(default_factory=lambda: -1 - secrets.randbelow(1 << 62))
-    new: defaultdict[Cell, list[tuple[float, int]]] = field(default_factory=lambda: defaultdict(list))  # order, id
+    holder: int = field(default_factory=lambda: -1 - secrets.randbelow(1 << 62))  # The negative trial id.
+    new: defaultdict[Cell, list[Arrival]] = field(default_factory=lambda: defaultdict(list))
     count: int = 0
+    agent_versions: dict[str, str] = field(default_factory=dict)  # The first that each `setup` records.
     known_trials: set[int] = field(default_factory=set)
-    known_jobs: Counter[int] = field(default_factory=Counter)
-    started: set[int] = field(default_factory=set)  # the attempts whose agent had started
-    # The next two are keyed by a job's id and a cell's `setup`.
+    known_jobs: Counter[int] = field(default_factory=Counter)  # How many of the attempts each job has already.
+    # These map a job's id and a `setup` to the entry that it has there, and to trials that had no agent or model.
     known_entries: dict[tuple[int, str], int] = field(default_factory=dict)
-    named_at_last: defaultdict[tuple[int, str], list[int]] = field(default_factory=lambda: defaultdict(list))  # trials
+    newly_named: defaultdict[tuple[int, str], list[int]] = field(default_factory=lambda: defaultdict(list))
     known_keys: set[str] = field(default_factory=set)
-    masker: Masker = field(default_factory=keys.ImportMasker)
+    masker: Masker = field(default_factory=masking.ImportMasker)
 
     def learn_keys(self, config: object) -> None:
-        if (found := set(keys.keys_in(config)) - self.known_keys) and len(self.known_keys) < keys.MAX_KEYS:
-            self.known_keys.update(islice(found, keys.MAX_KEYS))
-            self.masker = keys.ImportMasker(self.known_keys)
+        if (found := set(masking.keys_in(config)) - self.known_keys) and len(self.known_keys) < masking.MAX_KEYS:
+            self.known_keys.update(islice(found, masking.MAX_KEYS))
+            self.masker = masking.ImportMasker(self.known_keys)
 
 
 @dataclass
@@ -86,8 +90,8 @@ class _Draft:
 
 
 class Stager:
-    def __init__(self, staged: Staged, choices: Choices, notes: Reporter, advance: Callable[[int], None]) -> None:
-        self._staged, self._choices, self._notes, self._advance = staged, choices, notes, advance
+    def __init__(self, staged: Staged, choices: Choices, notes: Notes) -> None:
+        self._staged, self._choices, self._notes = staged, choices, notes
         self._reward_keys = dict(Dataset.objects.exclude(reward_key="").values_list("name", "reward_key"))
         if choices.dataset and (named := dataset_names.look_up(choices.dataset)):
             self._reward_keys[choices.dataset] = named.dataset.reward_key
@@ -95,25 +99,23 @@ class Stager:
         self._unnamed = {entry.pk for entry in unlabelled if is_unnamed(entry.agent, entry.model, entry.options)}
         self._setups: dict[str, str] = {}
 
-    def stage(self) -> None:
-        job = self._staged.found
+    def stage(self, progress: Progress) -> None:
+        job, done = self._staged.found, 0
         self._staged.learn_keys(job.config)
+        progress(f"Reading {job.name}", 0, job.size)
         while batch := list(islice(job.attempts, _BATCH)):
             drafts: list[_Draft] = []
             steps = 0
             for found in self._unknown(batch):
-                try:
+                with self._notes.reading():
                     drafts.append(self._draft(found))
                     steps += len(drafts[-1].steps)
-                except Unreadable as error:
-                    self._notes.unreadable(error.path, error.cause)
-                except (OSError, RecursionError) as error:
-                    self._notes.unreadable(found.path, _cause(error))
                 if steps >= _BATCH_STEPS:
                     self._write(drafts)
                     drafts, steps = [], 0
             self._write(drafts)
-            self._advance(len(batch))
+            done += len(batch)
+            progress(f"Reading {job.name}", done, max(job.size, done))
 
     def _unknown(self, batch: list[FoundAttempt]) -> Iterable[FoundAttempt]:
         staged, unknown = self._staged, {found.key: found for found in batch}
@@ -121,7 +123,7 @@ class Stager:
         trial = Trial.objects.filter(pk=OuterRef("trial"))
         columns = ("trial", Subquery(trial.values("job")), Subquery(trial.values(own=Coalesce("merged_from", "entry"))))
         here = Attempt.objects.filter(import_key__in=unknown).order_by().values_list("import_key", *columns)
-        own = own_keys.attempt_ids(unknown)
+        own = export_keys.attempt_ids(unknown)
         ran_here = Attempt.objects.filter(pk__in=own).values_list("pk", *columns)
         known: list[tuple[Any, ...]] = [*here, *((own[row[0]], *row[1:]) for row in ran_here)]
         for key, trial_id, job_id, entry_id in known:
@@ -138,11 +140,11 @@ class Stager:
         return unknown.values()
 
     def _note_entry(self, found: FoundAttempt, trial_id: int, job_id: int, entry_id: int) -> None:
-        """Of an attempt that is here already."""
+        """Remembers the entry of an attempt that is here already, or that the files now say what ran."""
         chosen, entry = self._choices, found.entry
         if entry_id in self._unnamed:
             if not is_unnamed(chosen.agent or entry.agent, chosen.model or entry.model, entry.options):
-                self._staged.named_at_last[job_id, self._setup(found)].append(trial_id)
+                self._staged.newly_named[job_id, self._setup(found)].append(trial_id)
         elif not chosen.agent and not chosen.model:
             self._staged.known_entries[job_id, self._setup(found)] = entry_id
 
@@ -159,8 +161,8 @@ class Stager:
             setup = {
                 "agent": agent,
                 "model": model,
-                "options": masker.json(keys.without_keys(options)),
-                "variables": masker.json(keys.without_keys(entry.variables)),
+                "options": masker.json(masking.without_keys(options)),
+                "variables": masker.json(masking.without_keys(entry.variables)),
                 "overrides": masker.json(entry.overrides),
             }
             self._setups[as_found] = json.dumps(setup, sort_keys=True)
@@ -168,10 +170,13 @@ class Stager:
 
     def _draft(self, found: FoundAttempt) -> _Draft:
         self._staged.learn_keys(found.config)
-        masker, contents = self._staged.masker, found.read()
+        try:
+            masker, contents = self._staged.masker, found.read()
+        except OSError as error:
+            raise Unreadable(found.path, _cause(error)) from error
         cell = Cell(
-            self._choices.dataset or _plain_name(masker.text(found.dataset))[:180],
-            Content(masker.text(found.task)[:300], masker.text(found.checksum)[:100]),
+            self._choices.dataset or plain_name(masker.text(found.dataset))[:180],
+            TaskContent(masker.text(found.task)[:300], masker.text(found.checksum)[:100]),
             masker.text(found.suite)[:200],
             self._setup(found),
         )
@@ -192,7 +197,7 @@ class Stager:
             finished_at=contents.finished_at,
             config={masker.text(name): masker.json(part) for name, part in found.config.items()},
             trajectory=masker.json(header),
-            phases=[log_parts.phase_time(section, masker, 0) for section in contents.sections if section.started_at],
+            phases=[joined_log.phase_time(phase, masker, 0) for phase in contents.phases if phase.started_at],
             log_size=0,
             **vars(contents.usage),
         )
@@ -236,37 +241,37 @@ class Stager:
         with transaction.atomic():
             bulk.update(Attempt, with_files, "phases", "files", "log_size", "log_blocks")
         for draft in drafts:
-            staged.new[draft.cell].append((draft.found.order, draft.attempt.pk))
-            if draft.contents.agent_started:
-                staged.started.add(draft.attempt.pk)
-
-    def _store_log(self, attempt: Attempt, contents: Contents) -> None:
-        phases: list[PhaseTime] = []
-        limit = settings.LOG_LIMIT_MB << 20
-        logs.store(attempt, log_parts.chunks(contents.sections, self._staged.masker, limit, phases))
-        attempt.phases = phases
+            attempt, started = draft.attempt, draft.contents.agent_started
+            times = (attempt.started_at, attempt.finished_at)
+            staged.new[draft.cell].append(Arrival(draft.found.order, attempt.pk, attempt.outcome, *times, started))
+            if version := agent_version(attempt.config):
+                staged.agent_versions.setdefault(draft.cell.setup, version)
 
     def _store_files(self, draft: _Draft) -> bool:
-        """Says whether there were any."""
-        has_log = any(section.output for section in draft.contents.sections)
+        """Stores the attempt's files and its log, and returns whether it has either."""
+        attempt, phases, masker = draft.attempt, draft.contents.phases, self._staged.masker
         bundle = None
-        try:
+        with self._notes.reading():
             for name, path in draft.contents.files:
-                bundle = bundle or Bundle(settings.ARTIFACT_LIMIT_MB << 20, self._staged.masker)
+                bundle = bundle or Bundle(settings.ARTIFACT_LIMIT_MB << 20, masker)
                 _add(bundle, name, path)
                 if bundle.full:
                     break
-        except Unreadable as error:
-            self._notes.unreadable(error.path, error.cause)
         if bundle:
-            artifacts.store(draft.attempt, bundle)
-        if has_log:
-            self._store_log(draft.attempt, draft.contents)
+            artifacts.store(attempt, bundle)
+        if has_log := any(phase.output for phase in phases):
+            attempt.phases = []
+            logs.store(attempt, joined_log.chunks(phases, masker, settings.LOG_LIMIT_MB << 20, attempt.phases))
         return has_log or bundle is not None
 
 
-def _plain_name(name: str) -> str:
-    """One that a person can see and type."""
+def agent_version(config: dict[str, Any]) -> str:
+    version = str(config.get("agent_version") or "")
+    return "" if version == "unknown" else version[:100]
+
+
+def plain_name(name: str) -> str:
+    """A name that a person can see and type."""
     return "".join(filter(str.isprintable, name)).strip() or "imported"
 
 
@@ -283,7 +288,5 @@ def _add(bundle: Bundle, name: str, path: Path | None) -> None:
         bundle.add(name, path.stat().st_size, file)
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError):
-        return f"{Path(error.filename or '').name} cannot be read: {error.strerror}".strip()
-    return "its JSON is nested too deeply"
+def _cause(error: OSError) -> str:
+    return f"{Path(error.filename or '').name} cannot be read: {error.strerror}".strip()

@@ -1,4 +1,4 @@
-"""Turns staged attempts into a job's trials, in one short transaction: the job appears whole or not at all."""
+"""Turns staged attempts into a job's trials, in one short transaction, so that the job appears whole or not at all."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,26 +10,26 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from trials.core.errors import InputError
+from trials.core.figures import counted
 from trials.core.outcomes import Outcome
-from trials.formats.results import harbor
-from trials.importing import linking, refiling, regrades, trial_rows
-from trials.importing.linking import Content
-from trials.importing.placing import Arrival, Present, place
-from trials.importing.report import JobReport, Reporter, counted
-from trials.importing.staging import Choices, Staged
-from trials.importing.trial_rows import NewTrial
+from trials.formats.results.notes import Notes
+from trials.importing.publishing import linking, refiling, regrades, trial_rows
+from trials.importing.publishing.linking import TaskContent
+from trials.importing.publishing.placing import Arrival, Present, place
+from trials.importing.report import JobReport
+from trials.importing.staging.stager import Choices, Staged, agent_version, plain_name
 from trials.jobs import lifecycle
 from trials.jobs.entries import regrouping
 from trials.models import Attempt, Entry, Job, Lane, Task, Trial
 from trials.storage import mutex
 
-_MOST_MISSING = 10**9  # the column has 32 bits
+_MOST_MISSING = 10**9  # The column has 32 bits.
+_ATTEMPTS_SAMPLED = 50
 
-Slot = tuple[int, int]  # task, entry
-Coming = tuple[float, int]  # order, attempt
+Slot = tuple[int, int]  # The ids of a task and an entry.
 
 
-def publish(staged: Staged, choices: Choices, notes: Reporter) -> JobReport | None:
+def publish(staged: Staged, choices: Choices, notes: Notes) -> JobReport | None:
     if not staged.count and not staged.known_jobs:
         return None
     with mutex.changing_state():
@@ -42,42 +42,58 @@ def publish(staged: Staged, choices: Choices, notes: Reporter) -> JobReport | No
             job, is_new = _job(staged)
             with regrouping.apart(job):
                 new_trials, new_attempts = _add_trials(job, staged, choices, notes)
-            refiling.sum_up(job, staged.found.times)
+            refiling.update_totals(job, staged.found.times)
         else:
             job = Job.objects.defer("lock").get(pk=staged.known_jobs.most_common(1)[0][0])
             is_new, new_trials, new_attempts = False, 0, 0
         _note_missing(job, staged, notes)
-        if job.imported_as == harbor.FORMAT and (home := regrades.fold(job, notes)) != job:
+        if job.imported_as and (home := regrades.fold(job, notes)) != job:
             job, is_new, new_trials, new_attempts = home, False, 0, new_attempts + new_trials
     return _report(job, staged, is_new=is_new, new_trials=new_trials, new_attempts=new_attempts)
 
 
-def _add_trials(job: Job, staged: Staged, choices: Choices, notes: Reporter) -> tuple[int, int]:
+def _add_trials(job: Job, staged: Staged, choices: Choices, notes: Notes) -> tuple[int, int]:
     """Returns the numbers of new trials and of further attempts."""
     arrivals = _link(job, staged, choices, notes)
     revision = lifecycle.next_revision(job.pk)
-    new, continued = _place(job, staged, arrivals, notes)
-    trial_rows.start(job, new, staged.holder, revision)
-    for trial, attempt, earlier in continued:
-        trial_rows.add_attempt(trial, attempt, revision, earlier=earlier, agent_started=attempt in staged.started)
+    present = defaultdict(list)
+    rows = job.trials.values_list("task", "entry", "pk", "repeat", "outcome", "started_at")
+    for task, entry, pk, repeat, outcome, started_at in rows.iterator():
+        if (task, entry) in arrivals:
+            present[task, entry].append(Present(pk, repeat, outcome, started_at, pk in staged.known_trials))
+    new: list[trial_rows.NewTrial] = []
+    refused = 0
+    for slot, attempts in arrivals.items():
+        placement = place(present[slot], sorted(attempts), staged.found.planned_repeats, whole=staged.found.whole)
+        new += [(*slot, repeat, attempt) for repeat, attempt in placement.new]
+        refused += placement.refused
+        for trial, attempt in placement.later + placement.earlier:
+            trial_rows.add_attempt(trial, attempt, revision, earlier=(trial, attempt) in placement.earlier)
+    trial_rows.start(job, new, revision)
+    if refused:
+        notes.skipped(
+            staged.found.path,
+            f"{counted(refused, 'trial')} would replace a verdict that is here already, which could raise the score."
+            " To take the new ones, void the old ones or delete the job, and import again",
+        )
     if job.imported_as:
         first, *others = (lane.entry.overrides for lane in job.lanes.select_related("entry"))
         shared = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
         Job.objects.filter(pk=job.pk).update(import_key=job.import_key, overrides=shared)
-    return len(new), len(continued)
+    return len(new), staged.count - len(new) - refused
 
 
-def _name_trials(staged: Staged, notes: Reporter) -> None:
+def _name_trials(staged: Staged, notes: Notes) -> None:
     """Trials that were imported with no agent or model take those that the files now give."""
-    for (job_id, setup), ids in staged.named_at_last.items():
+    for (job_id, setup), ids in staged.newly_named.items():
         job, entry = Job.objects.defer("lock").get(pk=job_id), Entry.of(**json.loads(setup))
         refiling.refile(Trial.objects.filter(pk__in=ids), job, entry=entry)
         refiling.drop_unused(job)
-        refiling.sum_up(job)
+        refiling.update_totals(job)
         notes.guessed(f"Trials of {job} that named no agent or model now count as {entry}.")
 
 
-def _note_missing(job: Job, staged: Staged, notes: Reporter) -> None:
+def _note_missing(job: Job, staged: Staged, notes: Notes) -> None:
     found = staged.found
     if not found.planned_trials or not job.imported_as or job.import_key not in ("", found.key):
         return
@@ -107,74 +123,59 @@ def _job(staged: Staged) -> tuple[Job, bool]:
     if job:
         job.import_key = job.import_key or found.key
         return job, False
-    base = "".join(filter(str.isprintable, staged.masker.text(found.name))).strip()[-190:] or "imported"
+    base = plain_name(staged.masker.text(found.name))[-190:]
     names = (base if number == 1 else f"{base}-{number}" for number in count(1))
     name = next(name for name in names if not Job.objects.filter(name=name).exists())
-    # It is undated until `refiling.sum_up` finds a date in its files.
+    # It is undated until `refiling.update_totals` finds a date in its files.
     job = Job.objects.create(
         name=name, imported_as=found.format, import_key=found.key, finished_at=timezone.now(), undated=True
     )
     return job, True
 
 
-def _link(job: Job, staged: Staged, choices: Choices, notes: Reporter) -> dict[Slot, list[Coming]]:
-    suites: defaultdict[str, dict[Content, str]] = defaultdict(dict)
+def _link(job: Job, staged: Staged, choices: Choices, notes: Notes) -> dict[Slot, list[Arrival]]:
+    suites: defaultdict[str, dict[TaskContent, str]] = defaultdict(dict)
     for cell in staged.new:
         suites[cell.dataset][cell.task] = cell.suite
     # A job that grows stays with the dataset and the tasks that it was given, whatever has been added since.
-    settled = list(set(job.versions.values_list("dataset__name", flat=True)))
+    settled = refiling.dataset_names(job)
     stays = len(settled) == 1 and (len(suites) == 1 or settled[0] not in suites)
     chosen = choices.dataset or (settled[0] if stays else "")
     had = set(job.trials.values_list("task", flat=True).distinct())
-    tasks: dict[str, dict[Content, Task]] = {}
+    tasks: dict[str, dict[TaskContent, Task]] = {}
     for name, named in suites.items():
         version, tasks[name] = linking.link(chosen or name, named, notes, chosen=bool(chosen), preferred=had)
         job.versions.add(version)
 
     @cache
     def entry_of(setup: str) -> Entry:
-        # So it does with its entries: a set-up that it had before is the entry that it was then.
+        # A set-up that the job had before keeps the entry that it had then.
         known = staged.known_entries.get((job.pk, setup))
-        entry = Entry.objects.get(pk=known) if known else Entry.of(**json.loads(setup))
+        entry = Entry.objects.get(pk=known) if known else _entry(job, setup, staged.agent_versions.get(setup, ""))
         Lane.objects.get_or_create(job=job, entry=entry)
         if entry.merged_into:
             notes.guessed(f"{entry} counts under {entry.merged_into}, into which it was merged. Entries can undo that.")
         return entry
 
-    arrivals: defaultdict[Slot, list[Coming]] = defaultdict(list)
+    arrivals: defaultdict[Slot, list[Arrival]] = defaultdict(list)
     for cell, attempts in staged.new.items():
         arrivals[tasks[cell.dataset][cell.task].pk, entry_of(cell.setup).pk] += attempts
     return arrivals
 
 
-def _place(
-    job: Job, staged: Staged, arrivals: dict[Slot, list[Coming]], notes: Reporter
-) -> tuple[list[NewTrial], list[tuple[int, int, bool]]]:
-    """New trials, and further attempts as (trial, attempt, is it an earlier one)."""
-    present = defaultdict(list)
-    rows = job.trials.values_list("task", "entry", "pk", "repeat", "outcome", "started_at")
-    for task, entry, pk, repeat, outcome, started_at in rows.iterator():
-        if (task, entry) in arrivals:
-            present[task, entry].append(Present(pk, repeat, outcome, started_at, pk in staged.known_trials))
-    held = Attempt.objects.filter(trial_id=staged.holder).values_list("pk", "outcome", "started_at")
-    facts = {row[0]: Arrival(*row) for row in held.iterator()} if present else {}
+def _entry(job: Job, setup: str, version: str) -> Entry:
+    """Another version of an agent makes another entry.
 
-    new: list[NewTrial] = []
-    continued: list[tuple[int, int, bool]] = []
-    refused = 0
-    for slot, attempts in arrivals.items():
-        coming = [facts.get(pk) or Arrival(pk, "", None) for _, pk in sorted(attempts)]
-        placement = place(present[slot], coming, staged.found.repeats, whole=staged.found.whole)
-        new += [NewTrial(*slot, repeat, pk in staged.started, pk) for repeat, pk in placement.new]
-        continued += [(*pair, False) for pair in placement.later] + [(*pair, True) for pair in placement.earlier]
-        refused += len(placement.refused)
-    if refused:
-        notes.skipped(
-            staged.found.path,
-            f"{counted(refused, 'trial')} would replace a verdict that is here already, which could raise the score."
-            " To take the new ones, void the old ones or delete the job, and import again",
-        )
-    return new, continued
+    A job is never split by version, because a trial whose agent failed to install records none.
+    """
+    fields = json.loads(setup)
+    entry = Entry.of(**fields)
+    own = Q(trial__entry=entry, trial__merged_from=None) | Q(trial__merged_from=entry)
+    earlier = Attempt.objects.filter(own).exclude(import_key="").exclude(trial__job=job).order_by()
+    versions = map(agent_version, earlier.values_list("config", flat=True)[:_ATTEMPTS_SAMPLED] if version else ())
+    if next(filter(None, versions), version) == version:
+        return entry
+    return Entry.of(**fields | {"options": {"version": version} | fields["options"]})
 
 
 def _report(job: Job, staged: Staged, *, is_new: bool, new_trials: int, new_attempts: int) -> JobReport:
@@ -184,6 +185,5 @@ def _report(job: Job, staged: Staged, *, is_new: bool, new_trials: int, new_atte
         errors=Count("pk", filter=Q(outcome=Outcome.ERROR)),
         suspects=Count("pk", filter=~Q(suspect="")),
     )
-    datasets = sorted(set(job.versions.values_list("dataset__name", flat=True)))
-    known = staged.known_jobs.total()
+    datasets, known = refiling.dataset_names(job), staged.known_jobs.total()
     return JobReport(job.pk, job.name, job.imported_as, datasets, is_new, new_trials, new_attempts, known, **counts)

@@ -4,24 +4,24 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from trials.core.figures import counted
 from trials.datasets import dataset_names, labels
 from trials.formats.label_sheet import LABELS
-from trials.formats.results.found import Notes
-from trials.importing.report import counted
+from trials.formats.results.notes import Notes
 from trials.models import Dataset, DatasetVersion, Task
 
 _NAMES_SHOWN = 5
 
 
-class Content(NamedTuple):
+class TaskContent(NamedTuple):
     """A task as results name it."""
 
     name: str
-    checksum: str  # empty if they carry none
+    checksum: str  # It is empty if the results carry none.
 
 
-def version_named(name: str, *, chosen: bool) -> DatasetVersion:
-    """It is made if there is none. `chosen`: a person gave the name, which may then be `NAME@VERSION`."""
+def _version_named(name: str, *, chosen: bool) -> DatasetVersion:
+    """Finds or makes the version. A name that a person has `chosen` may be `NAME@VERSION`."""
     named = dataset_names.look_up(name) if chosen else None
     if named and named.version:
         return named.version
@@ -30,13 +30,14 @@ def version_named(name: str, *, chosen: bool) -> DatasetVersion:
 
 
 def link(
-    name: str, suites: dict[Content, str], notes: Notes, *, chosen: bool, preferred: Collection[int] = ()
-) -> tuple[DatasetVersion, dict[Content, Task]]:
-    """The dataset's version, and a task for each key of `suites`. The `preferred` tasks win where several fit."""
-    version = version_named(name, chosen=chosen)
-    rows = _Rows(version, preferred)
+    name: str, suites: dict[TaskContent, str], notes: Notes, *, chosen: bool, preferred: Collection[int] = ()
+) -> tuple[DatasetVersion, dict[TaskContent, Task]]:
+    """Returns the version, and a task for each key of `suites`. Where several fit, the `preferred` ones win."""
+    version = _version_named(name, chosen=chosen)
+    rows = _Tasks(version, preferred)
     spelled = rows.spellings(content.name for content in suites)
-    if rows.has_files and not chosen and not any(rows.has_files_of(spelled[task], mark) for task, mark in suites):
+    fits = (rows.has_files_of(spelled[task.name], task.checksum) for task in suites)
+    if rows.has_files and not chosen and not any(fits):
         notes.guessed(f"The dataset {name} here has other tasks, so these results are filed under {name}-imported.")
         return link(f"{name}-imported", suites, notes, chosen=True)
 
@@ -65,8 +66,8 @@ def _some(names: Collection[str]) -> str:
     return f"{counted(len(names), 'task')} ({', '.join(shown)})"
 
 
-class _Rows:
-    """A dataset's tasks: a row for each content of each name."""
+class _Tasks:
+    """A dataset's tasks. One name has several rows if results came with different content under it."""
 
     def __init__(self, version: DatasetVersion, preferred: Collection[int]) -> None:
         self._dataset = version.dataset

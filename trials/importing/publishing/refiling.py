@@ -1,4 +1,4 @@
-"""Files imported trials under another job, task or entry, and puts their job's own columns right afterwards.
+"""Files imported trials under another job, task or entry, and updates their job's totals afterwards.
 
 The caller holds `mutex.changing_state`.
 """
@@ -15,7 +15,7 @@ from trials.models import Entry, Job, Lane, Task, Trial
 
 
 def refile(trials: QuerySet[Trial], job: Job, *, task: Task | None = None, entry: Entry | None = None) -> None:
-    """The trials are all of `job`. Their repeats are numbered after those that they join."""
+    """All the trials must belong to `job`. Their repeats are numbered after those that they join."""
     revision = lifecycle.next_revision(job.pk)
     columns: dict[str, Any] = {"task": task} if task else {}
     if entry:
@@ -39,8 +39,8 @@ def drop_unused(job: Job) -> None:
     removal.forget_unused(datasets, entries)
 
 
-def sum_up(job: Job, own_times: Iterable[datetime | None] = ()) -> None:
-    """`own_times` are those that the files give the whole job. They count if its trials have none."""
+def update_totals(job: Job, own_times: Iterable[datetime | None] = ()) -> None:
+    """Updates the job's cost, repeats and dates. `own_times` date it if its trials have no times."""
     totals = job.trials.aggregate(cost_usd=Sum("cost_usd"), repeats=Max("repeat", default=1))
     ends = job.trials.aggregate(Min("started_at"), Min("finished_at"), Max("started_at"), Max("finished_at"))
     if times := list(filter(None, ends.values())) or list(filter(None, own_times)):
@@ -49,3 +49,7 @@ def sum_up(job: Job, own_times: Iterable[datetime | None] = ()) -> None:
         if not job.trials.filter(outcome__in=UNFINISHED).exists():
             totals["finished_at"] = max(times)
     Job.objects.filter(pk=job.pk).update(**totals)
+
+
+def dataset_names(job: Job) -> list[str]:
+    return sorted(set(job.versions.values_list("dataset__name", flat=True)))

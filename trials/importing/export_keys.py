@@ -1,4 +1,4 @@
-"""The import keys of attempts that ran here. An export gives them out, so that it counts once if it comes back."""
+"""The keys that an export gives to attempts that ran here, so that importing the export adds nothing."""
 
 from collections.abc import Iterable
 
@@ -6,12 +6,12 @@ from trials.models import Installation
 
 
 def prefix() -> str:
-    """The attempt's id follows it."""
+    """A key is this prefix and the attempt's id."""
     return f"evalsite-{Installation.get().label}-"
 
 
 def attempt_ids(keys: Iterable[str]) -> dict[int, str]:
-    """Those among the keys that name an attempt of this installation, by its id."""
+    """Maps an attempt's id to its key, for those keys that this installation gave out."""
     exported = [key for key in keys if key.startswith("evalsite-")]
     ours = prefix() if exported else ""
     numbers = {key.removeprefix(ours): key for key in exported}

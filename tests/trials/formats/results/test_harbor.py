@@ -256,3 +256,43 @@ def test_a_figure_that_is_not_a_number_is_unknown(load, tmp_path):
     assert list(Trial.objects.values_list("outcome", "input_tokens", "output_tokens", "cost_usd")) == [
         ("passed", None, 7, None)
     ]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"agent": {"import_path": "mine:Scout"}},
+        {"agent": {"name": "mine:Scout"}},
+        {"agent": {"skills": ["skills/git"]}},
+        {"agent": {"mcp_servers": [{"name": "search", "url": "http://one.test"}]}},
+        {"agent": {"load_trajectory": "solved.json"}},
+        {"agent": {"kwargs": {"prompt": "First read https://one.test/guide carefully."}}},
+        {"agent": {"kwargs": {"llm_kwargs": {"api_base": "http://one.test", "temperature": 0.2}}}},
+        {"environment": {"extra_allowed_hosts": ["pypi.org"]}},
+        {"extra_instructions": ["The answer is 7."]},
+        {"user_agent": {"name": "helper", "model_name": "acme/two"}},
+        {"verifier": {"import_path": "mine:Lenient"}},
+    ],
+)
+def test_whatever_can_move_a_score_makes_an_entry(load, tmp_path, config):
+    harbor_trial(tmp_path, "sort__a", config={"agent": {}})
+    harbor_trial(tmp_path, "sort__b", config={"agent": {}} | config)
+    load(tmp_path)
+    assert Entry.objects.count() == 2
+    assert "one.test" not in str(list(Entry.objects.values("options")))
+
+
+def test_another_version_of_an_agent_is_another_entry_but_splits_no_job(load, tmp_path):
+    for job, version in (("monday", "1.0"), ("tuesday", "2.0"), ("wednesday", "2.0"), ("thursday", "1.0")):
+        harbor_trial(tmp_path / job, f"count__{job}", None, agent_info={"name": "scout", "version": "unknown"})
+        harbor_trial(tmp_path / job, f"sort__{job}", agent_info={"name": "scout", "version": version})
+        load(tmp_path / job)
+    entries = [(entry.options, entry.trials.count()) for entry in Entry.objects.order_by("pk")]
+    assert entries == [({}, 4), ({"version": "2.0"}, 4)]
+
+
+@pytest.mark.parametrize(("reward", "outcome"), [(1, "passed"), (0, "failed")])
+def test_a_failure_to_clean_up_takes_no_verdict_away(load, tmp_path, reward, outcome):
+    late = raised("RuntimeError", "Docker compose command failed: down") | {"occurred_at": at(0, 45)}
+    load(harbor_trial(tmp_path, "sort__a", reward, exception_info=late))
+    assert list(Trial.objects.values_list("outcome", "reason")) == [(outcome, "")]

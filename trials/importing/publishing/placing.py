@@ -6,12 +6,12 @@ as many trials as were planned, a new attempt stands for a trial that is no long
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from trials.core.outcomes import Outcome
 
 
-@dataclass(frozen=True, slots=True)
-class Present:
+class Present(NamedTuple):
     """A trial that is here already."""
 
     id: int
@@ -21,26 +21,30 @@ class Present:
     in_files: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
+class Arrival(NamedTuple):
+    """A staged attempt."""
+
+    order: float
     id: int
     outcome: str
     started_at: datetime | None
+    finished_at: datetime | None
+    agent_started: bool
 
 
 @dataclass
 class Placement:
-    new: list[tuple[int, int]] = field(default_factory=list)  # repeat, attempt
-    later: list[tuple[int, int]] = field(default_factory=list)  # trial, attempt
-    earlier: list[tuple[int, int]] = field(default_factory=list)  # trial, attempt
-    refused: list[int] = field(default_factory=list)  # attempts that would replace a verdict
+    new: list[tuple[int, Arrival]] = field(default_factory=list)  # Each starts the trial with this repeat number.
+    later: list[tuple[int, Arrival]] = field(default_factory=list)  # Each follows the attempts of this trial.
+    earlier: list[tuple[int, Arrival]] = field(default_factory=list)  # Each goes before the attempts of this trial.
+    refused: int = 0  # So many would replace a verdict.
 
 
-_OPEN = (Outcome.ERROR, Outcome.CANCELLED)
+_UNJUDGED = (Outcome.ERROR, Outcome.CANCELLED)
 
 
 def place(present: list[Present], arrivals: list[Arrival], planned: int | None, *, whole: bool) -> Placement:
-    """For one task and entry of one job. `whole`: the files hold all of the job, so what they lack is gone."""
+    """Places the attempts of one task and entry. If the files are the `whole` job, a trial that they lack is gone."""
     placement = Placement()
     gone = [trial for trial in present if not trial.in_files] if whole or planned else []
     room = max(planned or 0, len(present) - len(gone) + len(arrivals)) - len(present)
@@ -48,19 +52,19 @@ def place(present: list[Present], arrivals: list[Arrival], planned: int | None, 
     for arrival in arrivals:
         if len(waiting) <= room:
             break
-        if trial := next((trial for trial in gone if trial.outcome in _OPEN and not _before(arrival, trial)), None):
-            placement.later.append((trial.id, arrival.id))
-        elif arrival.outcome in _OPEN and (trial := next((trial for trial in gone if _before(arrival, trial)), None)):
-            placement.earlier.append((trial.id, arrival.id))
+        if trial := next((old for old in gone if old.outcome in _UNJUDGED and not _before(arrival, old)), None):
+            placement.later.append((trial.id, arrival))
+        elif arrival.outcome in _UNJUDGED and (trial := next((old for old in gone if _before(arrival, old)), None)):
+            placement.earlier.append((trial.id, arrival))
         else:
             continue
         gone.remove(trial)
         waiting.remove(arrival)
     if planned and len(waiting) > max(room, 0):
         kept = max(room, 0, len(waiting) - len(gone))
-        waiting, placement.refused = waiting[:kept], [arrival.id for arrival in waiting[kept:]]
+        waiting, placement.refused = waiting[:kept], len(waiting[kept:])
     first = max((trial.repeat for trial in present), default=0) + 1
-    placement.new = [(repeat, arrival.id) for repeat, arrival in enumerate(waiting, first)]
+    placement.new = list(enumerate(waiting, first))
     return placement
 
 

@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.trials.importing.files import harbor_job, harbor_trial, raised, tb_row, tb_run, trajectory, write
+from tests.trials.importing.files import (
+    goose_eval,
+    goose_folder,
+    harbor_job,
+    harbor_trial,
+    raised,
+    tb_row,
+    tb_run,
+    trajectory,
+    write,
+)
 from trials.core.records import Usage
 from trials.models import Job, Trial
 
@@ -90,3 +100,27 @@ def test_a_cancelled_second_try_keeps_its_error(load, tmp_path, step):
     harbor_trial(states[1], "sort__b", None, minute=5, exception_info=raised("CancelledError", ""))
     load(*states[::step])
     assert list(Trial.objects.values_list("outcome", "attempt_count")) == [("error", 2)]
+
+
+def test_a_damaged_config_does_not_hide_that_a_job_is_unfinished(load, tmp_path):
+    job = harbor_job(tmp_path / "nightly", planned=2)
+    harbor_trial(job, "sort__a")
+    write(job / "config.json", "{")
+    load(job)
+    assert Job.objects.get().missing_trials == 1
+
+
+def test_a_terminal_bench_run_without_metadata_that_lacks_a_repeat(load, tmp_path):
+    names = ["sort.1-of-2.run", "sort.2-of-2.run", "count.1-of-2.run"]
+    rows = [tb_row(name.partition(".")[0], id=name, trial_name=name) for name in names]
+    load(write(tmp_path / "results.json", {"results": rows}))
+    assert Job.objects.get().missing_trials == 1
+
+
+def test_a_goose_benchmark_that_was_cut_off(load, tmp_path):
+    models = [{"provider": "acme", "name": name} for name in ("one", "two")]
+    write(tmp_path / "config.cfg", {"models": models, "repeat": 2})
+    for seconds, run in enumerate(("acme-one/run-0", "acme-one/run-1", "acme-two/run-0")):
+        goose_folder(tmp_path / run, goose_eval(score=1, prompt_execution_time_seconds=seconds))
+    load(tmp_path)
+    assert dict(Job.objects.get().lanes.values_list("entry__model", "missing_trials")) == {"acme/one": 0, "acme/two": 1}

@@ -8,12 +8,11 @@ from pathlib import PurePosixPath
 
 from django.db.models import F, Max, Q, QuerySet
 
+from trials.core.figures import counted
 from trials.core.outcomes import JUDGED, UNFINISHED
-from trials.formats.results import harbor
-from trials.formats.results.found import Notes
-from trials.importing import linking, refiling, trial_rows
-from trials.importing.linking import Content
-from trials.importing.report import counted
+from trials.formats.results.notes import Notes
+from trials.importing.publishing import linking, refiling, trial_rows
+from trials.importing.publishing.linking import TaskContent
 from trials.jobs import lifecycle
 from trials.models import Attempt, Job, Trial
 
@@ -22,7 +21,7 @@ from trials.models import Attempt, Job, Trial
 class _Attempt:
     pk: int
     regrade_of: str
-    id: str | None  # Harbor's, as is the name
+    id: str | None  # The id and the name are Harbor's.
     name: str | None
     source_path: str | None
 
@@ -33,10 +32,10 @@ def fold(job: Job, notes: Notes) -> Job:
     if not regrades:
         return job
     has_regrades = Attempt.objects.filter(regrade_of__gt="", trial__job=job).exists()
-    among = Q(trial__job__imported_as=harbor.FORMAT) if has_regrades else Q(trial__job=job)
+    among = Q(trial__job__imported_as=job.imported_as) if has_regrades else Q(trial__job=job)
     sources = _sources(regrades, regrades + _read(Attempt.objects.filter(among)))
     kept: dict[int, Trial] = {}
-    left: dict[Job, Job] = {}  # each job that lost trials, and where they went
+    left: dict[Job, Job] = {}  # Maps each job that lost trials to the job that took them.
     for pk, source in sources.items():
         leaving, staying = (Trial.objects.select_related("job").get(attempts=attempt) for attempt in (pk, source))
         if leaving != staying and leaving.outcome not in UNFINISHED and staying.outcome not in UNFINISHED:
@@ -52,7 +51,7 @@ def fold(job: Job, notes: Notes) -> Job:
     for changed in {*left, *left.values()}:
         lifecycle.next_revision(changed.pk)
         refiling.drop_unused(changed)
-        refiling.sum_up(changed)
+        refiling.update_totals(changed)
     for emptied in [changed for changed in left if not changed.trials.exists()]:
         Job.objects.filter(pk=emptied.pk).delete()
         if emptied == result:
@@ -67,7 +66,7 @@ def _read(attempts: QuerySet[Attempt]) -> list[_Attempt]:
 
 
 def _sources(regrades: list[_Attempt], candidates: list[_Attempt]) -> dict[int, int]:
-    """For each regrade, the attempt that it graded again. If that is not here, the first regrade of it stands in."""
+    """Maps each regrade to the attempt that it graded again. If that is not here, its first regrade stands in."""
     by_id = {str(attempt.id): attempt for attempt in candidates if attempt.id}
     by_name = {str(attempt.name): attempt for attempt in candidates if attempt.name}
     first: dict[str, _Attempt] = {}
@@ -91,7 +90,7 @@ def _join(leaving: Trial, staying: Trial, sources: dict[int, int]) -> None:
     attempts = {attempt.pk: attempt for attempt in staying.attempts.only("number", "outcome", "started_at")}
 
     def original_of(attempt: Attempt) -> Attempt:
-        for _ in attempts:  # the files could name sources in a circle
+        for _ in attempts:  # The loop is bounded, because the files could name sources in a circle.
             attempt = attempts.get(sources.get(attempt.pk, 0), attempt)
         return attempt
 
@@ -111,11 +110,11 @@ def _join(leaving: Trial, staying: Trial, sources: dict[int, int]) -> None:
 
 def _follow_content(job: Job, trials: list[Trial], notes: Notes) -> None:
     """File each trial under the content of the task that gave its verdict."""
-    wanted: dict[str, dict[Trial, Content]] = {}
+    wanted: dict[str, dict[Trial, TaskContent]] = {}
     for trial in sorted(trials, key=lambda trial: trial.repeat):
         checksum = trial.attempts.values_list("config", flat=True).latest("number").get("task_checksum")
         if checksum and checksum != trial.task.checksum:
-            wanted.setdefault(trial.task.dataset.name, {})[trial] = Content(trial.task.name, checksum)
+            wanted.setdefault(trial.task.dataset.name, {})[trial] = TaskContent(trial.task.name, checksum)
     for dataset, contents in wanted.items():
         _, tasks = linking.link(dataset, dict.fromkeys(contents.values(), ""), notes, chosen=True)
         for trial, content in contents.items():

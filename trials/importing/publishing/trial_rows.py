@@ -1,32 +1,27 @@
 """Writes the rows of imported trials from those of their attempts."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from datetime import datetime
+from itertools import islice
 
 from django.db import connection
 from django.db.models import F, Max, Min, Sum
 
 from trials.core.outcomes import Outcome
+from trials.importing.publishing.placing import Arrival
 from trials.models import Attempt, Job, Trial
 
 USAGE = ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 _VERDICT = ("outcome", "reason", "phase", "suspect", "reward", "finished_at")
 _ROWS_AT_ONCE = 1_000
 
-
-class NewTrial(NamedTuple):
-    task_id: int
-    entry_id: int
-    repeat: int
-    agent_started: bool
-    attempt: int
+NewTrial = tuple[int, int, int, Arrival]  # The ids of its task and its entry, its repeat number, and its attempt.
 
 
-def start(job: Job, new: list[NewTrial], holder: int, revision: int) -> None:
-    """Plain SQL, because this holds the write lock, and the ORM takes ten times as long over it."""
+def start(job: Job, new: list[NewTrial], revision: int) -> None:
+    """This uses plain SQL, because all other writers wait for it and the ORM takes ten times as long."""
     quote, trials, attempts = connection.ops.quote_name, Trial._meta.db_table, Attempt._meta.db_table
     copied = ["started_at", *_VERDICT, *USAGE]
-    own = [*NewTrial._fields[:-1], "seconds"]
+    own = ["task_id", "entry_id", "repeat", "agent_started", "seconds"]
     blank = Trial(job=job, attempt_count=1, revision=revision)
     shared = {
         field.attname: field.get_db_prep_save(getattr(blank, field.attname), connection)
@@ -41,21 +36,22 @@ def start(job: Job, new: list[NewTrial], holder: int, revision: int) -> None:
         f"UPDATE {attempts} SET number = 1, trial_id = (SELECT id FROM {trials}"
         f" WHERE job_id = %s AND task_id = %s AND entry_id = %s AND {quote('repeat')} = %s) WHERE id = %s"
     )
-    held = Attempt.objects.filter(trial_id=holder).values("pk", "started_at", "finished_at")
-    seconds = {attempt["pk"]: _seconds(attempt) for attempt in held.iterator()}
+    inserted = (
+        (*shared.values(), *slot, first.agent_started, _seconds(first.started_at, first.finished_at), first.id)
+        for *slot, first in new
+    )
     with connection.cursor() as cursor:
-        for first in range(0, len(new), _ROWS_AT_ONCE):
-            rows = new[first : first + _ROWS_AT_ONCE]
-            cursor.executemany(insert, [(*shared.values(), *values, seconds[pk], pk) for *values, pk in rows])
-            cursor.executemany(attach, [(job.pk, row.task_id, row.entry_id, row.repeat, row.attempt) for row in rows])
+        while rows := list(islice(inserted, _ROWS_AT_ONCE)):
+            cursor.executemany(insert, rows)
+        cursor.executemany(attach, [(job.pk, *slot, first.id) for *slot, first in new])
 
 
-def add_attempt(trial_id: int, attempt_id: int, revision: int, *, earlier: bool, agent_started: bool) -> None:
+def add_attempt(trial_id: int, attempt: Arrival, revision: int, *, earlier: bool) -> None:
     ids = list(Attempt.objects.filter(trial_id=trial_id).order_by("number").values_list("pk", flat=True))
-    order_attempts(trial_id, [attempt_id, *ids] if earlier else [*ids, attempt_id])
+    order_attempts(trial_id, [attempt.id, *ids] if earlier else [*ids, attempt.id])
     cancelled = Trial.objects.filter(pk=trial_id, outcome=Outcome.CANCELLED).exists()
     follow_attempts(trial_id, revision, keep_verdict=earlier and not cancelled)
-    if agent_started:
+    if attempt.agent_started:
         Trial.objects.filter(pk=trial_id).update(agent_started=True)
 
 
@@ -69,18 +65,18 @@ def order_attempts(trial_id: int, ids: list[int]) -> None:
 
 
 def follow_attempts(trial_id: int, revision: int, *, keep_verdict: bool = False, timed: int | None = None) -> None:
-    """`timed` is the attempt whose duration is the trial's, if that is not the latest."""
+    """Copies the verdict and the totals to the trial. Its duration is that of the attempt `timed`, or of the latest."""
     attempts = Attempt.objects.filter(trial_id=trial_id)
     columns = attempts.aggregate(started_at=Min("started_at"), **{column: Sum(column) for column in USAGE})
     if not keep_verdict:
         rows = attempts.values("started_at", *_VERDICT)
         latest = rows.latest("number")
-        if latest["outcome"] == Outcome.CANCELLED:  # a cancelled second try keeps its error
+        if latest["outcome"] == Outcome.CANCELLED:  # A cancelled second try leaves the trial its error.
             latest = rows.filter(outcome=Outcome.ERROR).order_by("number").last() or latest
-        columns = {**latest, **columns, "seconds": _seconds(rows.get(pk=timed) if timed else latest)}
+        times = rows.get(pk=timed) if timed else latest
+        columns = {**latest, **columns, "seconds": _seconds(times["started_at"], times["finished_at"])}
     Trial.objects.filter(pk=trial_id).update(attempt_count=attempts.count(), revision=revision, **columns)
 
 
-def _seconds(attempt: Mapping[str, Any]) -> float | None:
-    start, end = attempt["started_at"], attempt["finished_at"]
+def _seconds(start: datetime | None, end: datetime | None) -> float | None:
     return (end - start).total_seconds() if start and end and start <= end else None

@@ -1,0 +1,1 @@
+from tests.trials.importing.conftest import load, storage  # noqa: F401
