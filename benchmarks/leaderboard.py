@@ -8,6 +8,7 @@ To time PostgreSQL, set DATABASE_URL to an empty database.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ ROUNDS = 7
 
 
 def seed(entry_count, task_count, repeats, job_count):
-    """Pauses once, at a tenth of the entries."""
+    """Generates the results. It yields once, at a tenth of the entries, so that a smaller export can be timed."""
     from django.db import connection, transaction
     from django.utils import timezone
 
@@ -65,7 +66,7 @@ def seed(entry_count, task_count, repeats, job_count):
             ]
             cursor.executemany(insert, rows)
     if connection.vendor == "postgresql":
-        connection.cursor().execute("ANALYZE")  # as autovacuum would have by now
+        connection.cursor().execute("ANALYZE")  # Autovacuum would have done this by now.
 
 
 def finish_some(job):
@@ -88,6 +89,7 @@ def timed(work):
 
 
 def time_pages(job):
+    from django.conf import settings
     from django.contrib.auth.models import User
     from django.db.models import Count
     from django.test import Client
@@ -110,7 +112,7 @@ def time_pages(job):
         print("{}: {:,.0f} ms ({:,.0f} of CPU)".format(title, *timed(work)))
 
     once("Floor, one bare GROUP BY over the trials", lambda: list(counts.all()))
-    tallies._disk().clear()
+    shutil.rmtree(settings.HOME / "tallies", ignore_errors=True)
     once("First leaderboard ever, which counts every trial", lambda: show("/leaderboard/"))
     tallies._memory.clear()
     once("First leaderboard from tallies on disk", lambda: show("/leaderboard/"))
@@ -120,9 +122,9 @@ def time_pages(job):
             finish_some(job)
             *figures, response = timed(partial(show, address))
             rounds.append(figures)
-            if "unfinished_count" in response.context_data:
+            if "counts" in response.context_data:
                 pending = Trial.objects.filter(job__in=Job.objects.all(), outcome="pending")
-                assert response.context_data["unfinished_count"] == pending.count(), "The page is stale."
+                assert response.context_data["counts"]["unfinished"] == pending.count(), "The page is stale."
         clock, processor, queries = zip(*rounds, strict=True)
         print(
             f"{address:28} median {median(clock):4.0f} ms ({median(processor):3.0f} of CPU),"

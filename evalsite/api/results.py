@@ -10,8 +10,7 @@ from pydantic import Field
 from evalsite.api.common import Calls, Paging, downloads
 from evalsite.api.schemas import Id
 from evalsite.api.trials import Narrowing
-from leaderboards.analysis.results import load
-from leaderboards.analysis.standings import Board
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.exports import sheets
 from leaderboards.views import forms
 from leaderboards.views.export import export_download
@@ -21,7 +20,7 @@ calls = Calls(tags=["Results"])
 
 class LeaderboardQuery(Narrowing):
     version: Id | None = None
-    by: Literal["category", "difficulty", "tag", "suite", "task"] | None = Field(
+    by: Literal["dataset", "category", "difficulty", "tag", "suite", "task"] | None = Field(
         None, description="Rank within each cluster of tasks."
     )
     errors: Literal["fail", "exclude"] = "fail"
@@ -31,6 +30,8 @@ class ExportQuery(LeaderboardQuery):
     format: Literal["csv", "json", "md", "goose", "html"] = Field(
         "csv", description="`goose` and `html` are for a leaderboard."
     )
+    layout: Literal["leaderboard", "all_metrics", "aggregate_metrics"] | None = Field(None, description="For `goose`.")
+    pass_rule: Literal["any", "named"] | None = Field(None, description="For `goose`.")
 
 
 @calls.get("leaderboard", response=list[dict[str, Any]], url_name="leaderboard")
@@ -38,7 +39,7 @@ class ExportQuery(LeaderboardQuery):
 def get_leaderboard(request: HttpRequest, query: Query[LeaderboardQuery]) -> list[dict[str, Any]]:
     """A row for each entry, with the columns of `evalsite export leaderboard`. Each dataset is ranked by itself."""
     wanted = forms.Query(request.GET)
-    boards = [Board(load(scope), wanted.exclude_errors) for scope in wanted.scopes() if scope.version or scope.jobs]
+    boards = [Leaderboard.of(scope) for scope in wanted.scopes() if scope.version or scope.jobs]
     sheet = sheets.leaderboard(boards, wanted.given["by"])
     return [dict(zip(sheet.header, row, strict=True)) for row in sheet.rows]
 

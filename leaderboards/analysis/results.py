@@ -1,6 +1,6 @@
-"""Reads a scope's results from the database, as grids of entries by tasks. Standings read nothing else."""
+"""Reads a scope's results from the database, as grids of entries by tasks. All analysis starts from these."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,105 +9,110 @@ from django.db.models import Exists, Max, OuterRef, QuerySet
 from numpy.typing import NDArray
 
 from leaderboards.analysis import coverage
-from leaderboards.analysis.scope import Scope, TaskInfo, dataset_names
+from leaderboards.analysis.scope import Scope, TaskInfo
 from leaderboards.analysis.tallies import COLUMNS, Tally, tallies
 from trials.core.statistics.stats import Flags, Floats, ratio
-from trials.core.statistics.undecided import Prospects
+from trials.core.statistics.undecided import TrialCounts
 from trials.models import DatasetVersion, Entry, Job, Lane, Task, Trial
 
 Positions = NDArray[np.intp]
-Ids = NDArray[np.int64]
+_EMPTY = Tally(0, np.empty(0, np.int64), np.empty(0, np.int64), dict.fromkeys(COLUMNS, np.empty(0)))
 
 
 @dataclass
 class Results:
+    """`results["passed"]` is a column of the tallies, pooled over jobs. Scores are made from `rates` and `counts`."""
+
     scope: Scope
     tasks: list[TaskInfo]
+    left_out: list[TaskInfo]  # These have trials, but too few of the results have them: see `coverage`.
     entries: list[Entry]
     jobs: list[Job]
-    left_out: list[TaskInfo]  # have trials, but are not among the tasks that `coverage` expects
-    missing: Floats  # jobs by entries: the trials that an imported job planned and lacks
-    # One item for each cell of a job's tally. A cell's job, entry and task are positions in the lists above.
+    missing: Floats  # For each job and entry, this holds the trials that an import planned and lacks.
+    tallies: list[Tally]
+    kept: Flags | slice  # This picks the cells of the tallies that are in the scope.
+    # For each of those cells, these hold the position of its job, entry and task in the lists above.
     cell_job: Positions
     cell_entry: Positions
     cell_task: Positions
-    tallies: list[Tally]
-    kept: Flags | slice  # which of the tallies' cells those are
+    # If set, a task on which an entry started no trial is undecided instead of left out.
+    expects_every_task: bool = False
     _grids: dict[str, Floats] = field(default_factory=dict)
 
     def __getitem__(self, column: str) -> Floats:
-        """One column of the tallies, pooled over jobs."""
         if column not in self._grids:
-            shape = len(self.entries), len(self.tasks)
-            values = self._cell_values(column)
-            # Most reasons never occur.
-            sums = np.bincount(self._places, values, shape[0] * shape[1]) if values.any() else np.zeros(shape)
-            self._grids[column] = sums.astype(float, copy=False).reshape(shape)
+            self._grids[column] = self._pooled(self._cells(column))
         return self._grids[column]
 
-    def _cell_values(self, column: str) -> Floats:
-        parts = [tally.values[COLUMNS[column]] for tally in self.tallies]
+    def _cells(self, column: str) -> Floats:
+        parts = [tally.columns[column] for tally in self.tallies]
         return (np.concatenate(parts) if len(parts) > 1 else parts[0])[self.kept]
+
+    def _pooled(self, cells: Floats) -> Floats:
+        shape = len(self.entries), len(self.tasks)
+        if not cells.any():  # Most reasons never occur.
+            return np.zeros(shape)
+        return np.bincount(self._places, cells, shape[0] * shape[1]).astype(float, copy=False).reshape(shape)
 
     @cached_property
     def _places(self) -> Positions:
         return self.cell_entry * len(self.tasks) + self.cell_task
 
-    def counted(self, exclude_errors: bool) -> Floats:
-        """Each task's denominator."""
-        judged = self["passed"] + self["failed"]
-        return judged if exclude_errors else judged + self["errors"]
+    @cached_property
+    def counted(self) -> Floats:
+        """The denominator of each pass rate."""
+        return self["finished"] - self["errors"] if self.scope.exclude_errors else self["finished"]
 
     @cached_property
-    def prospects(self) -> Prospects:
-        undecided = self["errors"] + self["unfinished"]
-        return Prospects(self["passed"], undecided, self["passed"] + self["failed"] + undecided)
+    def rates(self) -> Floats:
+        return ratio(self["passed"], self.counted)
+
+    @cached_property
+    def undecided(self) -> dict[str, Floats]:
+        """The trials that could still pass or fail, by kind."""
+        untried = (self["finished"] + self["unfinished"] == 0) & self.expects_every_task
+        return {
+            "error": self["errors"] - self["cancelled_midway"],
+            "cancelled trial": np.where(untried, self["planned"], self["cancelled_midway"]),
+            "unfinished trial": self["unfinished"],
+            "missing trial": (untried & (self["planned"] == 0)).astype(float),
+        }
+
+    @cached_property
+    def counts(self) -> TrialCounts:
+        undecided = np.sum(list(self.undecided.values()), axis=0)
+        return TrialCounts(self["passed"], undecided, self["passed"] + self["failed"] + undecided)
 
     @cached_property
     def done(self) -> Flags:
         """Whether an entry has a finished trial of a task, in a job that lacks none of its planned trials."""
         if not self.missing.any():
-            return self.counted(False) > 0
-        finished = self._cell_values("passed") + self._cell_values("failed") + self._cell_values("errors")
-        cells = (finished > 0) & (self.missing[self.cell_job, self.cell_entry] == 0)
-        done = np.zeros((len(self.entries), len(self.tasks)), dtype=bool)
-        done[self.cell_entry[cells], self.cell_task[cells]] = True
-        return done
+            return self["finished"] > 0
+        return self._pooled(np.where(self.missing[self.cell_job, self.cell_entry], 0, self._cells("finished"))) > 0
 
     @cached_property
     def entry_names(self) -> list[str]:
         return [str(entry) for entry in self.entries]
 
-    @cached_property
-    def spans_datasets(self) -> bool:
-        return len(dataset_names(self.tasks)) > 1
-
     def trials(self) -> QuerySet[Trial]:
         tasks = [task.id for task in self.tasks]
         return Trial.objects.filter(job__in=self.jobs, entry__in=self.entries, task__in=tasks)
 
-    def runs(self) -> list[tuple[int, Job]]:
-        """Each entry's position with each job that it has trials in, oldest job first."""
-        pairs = np.flatnonzero(np.bincount(self._cell_runs)).tolist()
-        return [(pair % len(self.entries), self.jobs[pair // len(self.entries)]) for pair in pairs]
-
-    @cached_property
-    def _cell_runs(self) -> Positions:
-        return self.cell_job * len(self.entries) + self.cell_entry
-
-    def scores_by_run(self, exclude_errors: bool) -> tuple[Floats, Floats]:
-        """The score and the number of scored tasks of each of `runs`."""
-        run, exists = self._cell_runs, np.bincount(self._cell_runs) > 0
-        passed, failed, errors = map(self._cell_values, ("passed", "failed", "errors"))
-        rates = ratio(passed, passed + failed + (0 if exclude_errors else errors))
-        tasks = np.bincount(run, ~np.isnan(rates)).astype(float)[exists]
-        return ratio(np.bincount(run, np.nan_to_num(rates)).astype(float)[exists], tasks), tasks
+    def scores_by_job(self) -> Iterator[tuple[int, Job, float, int]]:
+        """Yields an entry's position, a job, and the entry's score and number of tasks there, oldest job first."""
+        errors = self._cells("errors") if self.scope.exclude_errors else 0
+        rates = ratio(self._cells("passed"), self._cells("finished") - errors)
+        runs, scored = self.cell_job * len(self.entries) + self.cell_entry, ~np.isnan(rates)
+        tasks, sums = np.bincount(runs[scored]), np.bincount(runs[scored], rates[scored])
+        for run in np.flatnonzero(tasks).tolist():
+            job, entry = divmod(run, len(self.entries))
+            yield entry, self.jobs[job], float(sums[run] / tasks[run]), int(tasks[run])
 
 
 def load(scope: Scope) -> Results:
     columns = "name", "revision", "created_at", "finished_at", "undated", "missing_trials"
     jobs = list(_jobs(scope).only(*columns).order_by("created_at"))
-    counts = tallies(jobs) or [Tally(0, np.empty(0, np.int64), np.empty(0, np.int64), [np.empty(0)] * len(COLUMNS))]
+    counts = tallies(jobs) or [_EMPTY]
     task_ids = np.concatenate([tally.tasks for tally in counts])
     entry_ids = np.concatenate([tally.entries for tally in counts])
     cell_job = np.repeat(np.arange(len(counts)), [len(tally.tasks) for tally in counts])
@@ -115,44 +120,30 @@ def load(scope: Scope) -> Results:
     job_positions = {job.pk: at for at, job in enumerate(jobs)}
     short = {(job_positions[job], entry): count for job, entry, count in short_lanes}
 
-    tasks, left_out = _tasks(scope, task_ids, entry_ids, cell_job, set(short))
-    cell_task = _positions(task_ids, [task.id for task in tasks])
-    entries = list(_entries(scope).filter(pk__in=np.flatnonzero(np.bincount(entry_ids[cell_task >= 0])).tolist()))
-    cell_entry = _positions(entry_ids, [entry.pk for entry in entries])
-    entry_positions = {entry.pk: at for at, entry in enumerate(entries)}
-    missing = np.zeros((len(counts), len(entries)))
-    for (job, entry), count in short.items():
-        if entry in entry_positions:
-            missing[job, entry_positions[entry]] = count
-
-    wanted = (cell_task >= 0) & (cell_entry >= 0)
-    kept = slice(None) if wanted.all() else wanted
-    cells = cell_job[kept], cell_entry[kept], cell_task[kept]
-    return Results(scope, tasks, entries, jobs, left_out, missing, *cells, counts, kept)
-
-
-def _tasks(
-    scope: Scope, task_ids: Ids, entry_ids: Ids, cell_job: Positions, short: set[tuple[int, int]]
-) -> tuple[list[TaskInfo], list[TaskInfo]]:
-    """The tasks that are covered, and those that are left out although they have trials."""
     tried = set(np.flatnonzero(np.bincount(task_ids)).tolist())
     # No entry is partial for lack of a task that cannot run here, or that its job did not ask for.
     tasks = [task for task in _candidates(scope) if task.id in tried or not (task.refusal or scope.jobs)]
-    covered = [True] * len(tasks)
-    # Filters come afterwards, so that they do not change what is covered. A task that is asked for is always shown.
+    # Filters by label come afterwards, so that they do not change what is covered. A task that is asked for is shown.
+    uncovered = set()
     if not scope.tasks and not all(task.digest for task in tasks):
-        cell_task = _positions(task_ids, [task.id for task in tasks])
-        jobs_tried = np.zeros((cell_job.max(initial=0) + 1, len(tasks)), dtype=bool)
-        jobs_tried[cell_job[cell_task >= 0], cell_task[cell_task >= 0]] = True
-        run_jobs, run_entries = np.divmod(np.unique(cell_job << 32 | entry_ids), 1 << 32)
-        whole = np.array([run not in short for run in zip(run_jobs.tolist(), run_entries.tolist(), strict=True)], bool)
-        covered = coverage.covered(tasks, jobs_tried[run_jobs], run_entries, whole).tolist()
-    chosen = [(task, kept) for task, kept in zip(tasks, covered, strict=True) if scope.has_labels(task)]
-    return [task for task, kept in chosen if kept], [task for task, kept in chosen if not kept and task.id in tried]
+        uncovered = coverage.uncovered(tasks, cell_job, entry_ids, _positions(task_ids, tasks), set(short))
+    left_out = [task for task in tasks if task.id in uncovered and task.id in tried and scope.has_labels(task)]
+    tasks = [task for task in tasks if task.id not in uncovered and scope.has_labels(task)]
+
+    cell_task = _positions(task_ids, tasks)
+    entries = list(_entries(scope).filter(pk__in=np.flatnonzero(np.bincount(entry_ids[cell_task >= 0])).tolist()))
+    cell_entry = _positions(entry_ids, entries)
+    missing = np.zeros((len(counts), len(entries)))
+    if short:
+        missing[:] = [[short.get((job, entry.pk), 0) for entry in entries] for job in range(len(jobs))]
+    wanted = (cell_task >= 0) & (cell_entry >= 0)
+    kept = slice(None) if wanted.all() else wanted
+    cells = cell_job[kept], cell_entry[kept], cell_task[kept]
+    return Results(scope, tasks, left_out, entries, jobs, missing, counts, kept, *cells)
 
 
 def listed_tasks(scope: Scope) -> list[TaskInfo]:
-    """Those that the scope's leaderboard covers and, for a whole version, those that cannot run here."""
+    """The tasks that the scope's leaderboard covers and, for a whole version, those that cannot run here."""
     refused = [task for task in _candidates(scope) if task.refusal and scope.has_labels(task)]
     return load(scope).tasks + ([] if scope.jobs else refused)
 
@@ -164,7 +155,7 @@ def versions_with_results() -> QuerySet[DatasetVersion]:
 
 
 def default_versions() -> list[DatasetVersion]:
-    """For each dataset with results, its current version, or the newest that has any. The last to run is first."""
+    """The newest version with results of each dataset. The dataset that ran last comes first."""
     newest: dict[int, DatasetVersion] = {}
     for version in versions_with_results():
         newest.setdefault(version.dataset_id, version)
@@ -173,11 +164,9 @@ def default_versions() -> list[DatasetVersion]:
 
 
 def _jobs(scope: Scope) -> QuerySet[Job]:
-    if scope.jobs:
-        return Job.objects.filter(pk__in=[job.pk for job in scope.jobs])
-    if scope.version is None:
-        return Job.objects.none()
-    return Job.objects.filter(hidden=False, versions__dataset=scope.version.dataset_id).distinct()
+    if scope.version and not scope.jobs:
+        return Job.objects.filter(hidden=False, versions__dataset=scope.version.dataset_id).distinct()
+    return Job.objects.filter(pk__in=[job.pk for job in scope.jobs])
 
 
 def _candidates(scope: Scope) -> list[TaskInfo]:
@@ -189,8 +178,7 @@ def _candidates(scope: Scope) -> list[TaskInfo]:
         tasks = Task.objects.filter(Exists(Trial.objects.filter(job__in=scope.jobs, task=OuterRef("pk"))))
     if scope.tasks:
         tasks = tasks.filter(pk__in=scope.tasks)
-    columns = "id", "name", "digest", "dataset__name", "dataset", "category", "difficulty", "suite", "tags", "refusal"
-    return list(map(TaskInfo._make, tasks.values_list(*columns, "checksum")))
+    return list(map(TaskInfo._make, tasks.values_list(*TaskInfo._fields[:-1], "dataset__name")))
 
 
 def _entries(scope: Scope) -> QuerySet[Entry]:
@@ -198,8 +186,9 @@ def _entries(scope: Scope) -> QuerySet[Entry]:
     return Entry.objects.filter(**{lookup: values for lookup, values in wanted.items() if values}).order_by("pk")
 
 
-def _positions(ids: Ids, listed: Sequence[int]) -> Positions:
-    """Where each id stands in the list, or -1."""
-    places = np.full(max(int(ids.max(initial=0)), *listed, 0) + 1, -1)
-    places[list(listed)] = np.arange(len(listed))
+def _positions(ids: NDArray[np.int64], listed: Sequence[TaskInfo | Entry]) -> Positions:
+    """Finds where each id stands in the list. An id that is not listed gets -1."""
+    listed_ids = [one.id for one in listed]
+    places = np.full(max(int(ids.max(initial=0)), *listed_ids, 0) + 1, -1)
+    places[listed_ids] = np.arange(len(listed))
     return places[ids]

@@ -9,12 +9,12 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from django.conf import settings
-from django.core.cache.backends.filebased import FileBasedCache
 from django.db.models import Aggregate, Count, Q, Sum
 from numpy.typing import NDArray
 
@@ -26,15 +26,16 @@ from trials.models import COST_UNKNOWN, COUNTED, UNJUDGED, Job, Trial
 ERROR_REASONS = [reason for reason, rule in RULES.items() if rule.outcome == Outcome.ERROR]
 FAILURE_REASONS = [reason for reason in RULES if reason and reason not in ERROR_REASONS]
 
-_AGGREGATES: dict[str, Aggregate] = {
+COLUMNS: dict[str, Aggregate] = {
     "planned": Count("id"),
+    "finished": Count("id", filter=COUNTED),
+    "unfinished": Count("id", filter=Q(outcome__in=UNFINISHED)),
     "passed": Count("id", filter=Q(outcome=Outcome.PASSED)),
     "failed": Count("id", filter=Q(outcome=Outcome.FAILED)),
     "errors": Count("id", filter=UNJUDGED),
-    "stopped": Count("id", filter=UNJUDGED & Q(outcome=Outcome.CANCELLED)),  # among the errors
-    "voided_once": Count("id", filter=VOIDED_ONCE),
-    "cancelled_once": Count("id", filter=CANCELLED_ONCE),
-    "unfinished": Count("id", filter=Q(outcome__in=UNFINISHED)),
+    "cancelled_midway": Count("id", filter=UNJUDGED & Q(outcome=Outcome.CANCELLED)),  # These count as errors too.
+    "voided": Count("id", filter=VOIDED_ONCE),
+    "cancelled": Count("id", filter=CANCELLED_ONCE),
     "suspects": Count("id", filter=Q(outcome=Outcome.FAILED) & ~Q(suspect="")),
     "rewards": Sum("reward", filter=Q(outcome__in=JUDGED) & ~Q(reason=Reason.TAMPERING), default=0),
     "cost": Sum("cost_usd", default=0),
@@ -49,11 +50,11 @@ _AGGREGATES: dict[str, Aggregate] = {
     **{str(reason): Count("id", filter=Q(reason=reason) & Q(outcome=Outcome.ERROR)) for reason in ERROR_REASONS},
     **{str(reason): Count("id", filter=Q(reason=reason) & Q(outcome=Outcome.FAILED)) for reason in FAILURE_REASONS},
 }
-COLUMNS = {name: index for index, name in enumerate(_AGGREGATES)}
 
-_MOST_PATCHED_JOBS = 50  # each adds two subqueries
-_FEWEST_STORED_TRIALS = 2000  # fewer are counted about as fast as a file is read
-_MOST_CELLS_IN_MEMORY = 500_000  # about 140 MB
+_MOST_PATCHED_JOBS = 50  # Each adds two subqueries.
+_FEWEST_STORED_TRIALS = 2000  # Fewer are counted about as fast as a file is read.
+_MOST_FILES = 2000
+_MOST_CELLS_IN_MEMORY = 500_000  # They take about 140 MB.
 
 
 @dataclass(frozen=True)
@@ -63,39 +64,32 @@ class Tally:
     revision: int
     tasks: NDArray[np.int64]
     entries: NDArray[np.int64]
-    values: Sequence[Floats]  # an array for each of COLUMNS
-
-    @property
-    def trials(self) -> int:
-        return int(self.values[COLUMNS["planned"]].sum())
+    columns: dict[str, Floats]
 
     def patched(self, fresh: "Tally") -> "Tally | None":
-        """With these cells replaced. None if trials came or moved, as they leave no mark where they were."""
+        """Replaces the cells that `fresh` has. Returns None if trials were added or moved, which needs a recount."""
         cells, changed = self.tasks << 32 | self.entries, fresh.tasks << 32 | fresh.entries
         at = np.searchsorted(cells, changed)
         if not len(at) or at[-1] == len(cells) or (cells[at] != changed).any():
             return None
-        if (self.values[COLUMNS["planned"]][at] != fresh.values[COLUMNS["planned"]]).any():
+        if (self.columns["planned"][at] != fresh.columns["planned"]).any():
             return None
-        values = [_replaced(old, at, new) for old, new in zip(self.values, fresh.values, strict=True)]
-        return Tally(fresh.revision, self.tasks, self.entries, values)
+        columns = dict(self.columns)
+        for name, values in fresh.columns.items():
+            if (columns[name][at] != values).any():
+                columns[name] = columns[name].copy()  # Another request may be reading the old array.
+                columns[name][at] = values
+        return Tally(fresh.revision, self.tasks, self.entries, columns)
 
 
-def _replaced(column: Floats, at: NDArray[np.intp], values: Floats) -> Floats:
-    if (column[at] != values).any():
-        column = column.copy()  # another request may be reading it
-        column[at] = values
-    return column
-
-
-_memory: dict[str, Tally] = {}
-_lock = threading.Lock()
+_memory: dict[Path, Tally] = {}
+_mutex = threading.Lock()
 
 
 def tallies(jobs: Sequence[Job]) -> list[Tally]:
-    """A tally for each job, at least as new as its `revision`, in at most two queries."""
-    with _lock:
-        known = {job: tally for job in jobs if (tally := _recall(job))}
+    """Returns a tally for each job that is at least as new as the job's `revision`, in at most two queries."""
+    with _mutex:
+        known = {job: tally for job in jobs if (tally := _memory.get(_file(job)) or _read(job))}
         current = {job: tally for job, tally in known.items() if tally.revision == job.revision}
         behind = [job for job, tally in known.items() if tally.revision < job.revision][:_MOST_PATCHED_JOBS]
         changes = [_changed_since(job, known[job].revision) for job in behind]
@@ -103,14 +97,14 @@ def tallies(jobs: Sequence[Job]) -> list[Tally]:
             if patched := known[job].patched(fresh):
                 current[job] = patched
                 if job.finished_at:
-                    _store(job, patched)
+                    _write(job, patched)
         missing = [job for job in jobs if job not in current]
         for job, tally in _count(missing, Q(job__in=missing)).items():
             current[job] = tally
-            _store(job, tally)
+            _write(job, tally)
         if sum(len(tally.tasks) for tally in _memory.values()) > _MOST_CELLS_IN_MEMORY:
             _memory.clear()
-        _memory.update({_key(job): tally for job, tally in current.items()})
+        _memory.update({_file(job): tally for job, tally in current.items()})
         return [current[job] for job in jobs]
 
 
@@ -122,39 +116,37 @@ def _changed_since(job: Job, revision: int) -> Q:
 def _count(jobs: Sequence[Job], which: Q) -> dict[Job, Tally]:
     if not jobs:
         return {}
-    cells = (
-        Trial.objects.filter(which)
-        .values_list("job", "task", "entry")
-        .annotate(**_AGGREGATES)
-        .order_by("job", "task_id", "entry_id")
-    )
-    table: NDArray[Any] = np.fromiter(cells.iterator(), dtype=np.dtype((float, 3 + len(COLUMNS)))).T
+    cells = Trial.objects.filter(which).values_list("job", "task", "entry").annotate(**COLUMNS)
+    ordered = cells.order_by("job", "task_id", "entry_id").iterator()
+    table: NDArray[Any] = np.fromiter(ordered, dtype=np.dtype((float, 3 + len(COLUMNS)))).T
     job_ids, tasks, entries = table[:3].astype(np.int64)
     spans = {job: slice(*np.searchsorted(job_ids, [job.pk, job.pk + 1])) for job in jobs}
     return {
-        job: Tally(job.revision, tasks[at], entries[at], [column.copy() for column in table[3:, at]])
+        job: Tally(job.revision, tasks[at], entries[at], dict(zip(COLUMNS, map(np.copy, table[3:, at]), strict=True)))
         for job, at in spans.items()
     }
 
 
-def _key(job: Job) -> str:
+def _file(job: Job) -> Path:
     # An id alone could name another job in a database that was replaced.
-    return f"{job.pk}-{job.created_at.timestamp()}"
+    return Path(settings.HOME, "tallies", f"{job.pk}-{job.created_at.timestamp()}.npz")
 
 
-def _recall(job: Job) -> Tally | None:
-    if tally := _memory.get(_key(job)):
-        return tally
-    columns, tally = _disk().get(_key(job), (None, None))
-    return tally if columns == COLUMNS else None
+def _read(job: Job) -> Tally | None:
+    # The file is only a cache. If it is absent, fails its checksums or lacks a column, the job is counted again.
+    with suppress(Exception), _file(job).open("rb") as file, np.load(file) as stored:
+        columns = {name: stored[name] for name in COLUMNS}
+        return Tally(int(stored["revision"]), stored["tasks"], stored["entries"], columns)
+    return None
 
 
-def _store(job: Job, tally: Tally) -> None:
-    if tally.trials >= _FEWEST_STORED_TRIALS:
-        with suppress(OSError):  # a full disk must not take the leaderboard down
-            _disk().set(_key(job), (COLUMNS, tally))
-
-
-@cache
-def _disk() -> FileBasedCache:
-    return FileBasedCache(str(settings.HOME / "tallies"), {"TIMEOUT": None, "OPTIONS": {"MAX_ENTRIES": 2000}})
+def _write(job: Job, tally: Tally) -> None:
+    if tally.columns["planned"].sum() < _FEWEST_STORED_TRIALS:
+        return
+    file = _file(job)
+    arrays: dict[str, Any] = {"revision": tally.revision, "tasks": tally.tasks, "entries": tally.entries}
+    with suppress(OSError):  # A full disk must not take the leaderboard down.
+        file.parent.mkdir(exist_ok=True)
+        np.savez_compressed(file, **arrays, **tally.columns)
+        for oldest in sorted(file.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
+            oldest.unlink()

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from leaderboards.analysis.results import load
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board
 from leaderboards.exports import goose, sheets
 from leaderboards.exports.report import report
 from leaderboards.exports.sheets import Sheet
@@ -22,12 +21,11 @@ _ROWS_A_PIECE = 200
 
 
 @dataclass(frozen=True)
-class Choices:
+class ExportOptions:
     """How a leaderboard is written."""
 
     format: str = "csv"
     by: str = ""
-    exclude_errors: bool = False
     k: int | None = None
     layout: str = ""
     pass_rule: str = ""
@@ -49,28 +47,26 @@ def write_sheet(sheet: Sheet, format: str) -> Iterator[str]:
     raise InputError(f"The format {format} is for the leaderboard only. Choose csv, json or md.")
 
 
-def write_leaderboard(scopes: Sequence[Scope], choices: Choices) -> Iterator[str]:
-    if choices.format != "goose" and (choices.layout or choices.pass_rule):
+def write_leaderboard(scopes: Sequence[Scope], options: ExportOptions) -> Iterator[str]:
+    if options.format != "goose" and (options.layout or options.pass_rule):
         raise InputError("A layout or a pass rule goes with the format goose only.")
-    boards = [Board(load(scope), choices.exclude_errors) for scope in scopes]
-    if choices.format == "goose":
-        trials = [board.results.trials() for board in boards]
-        return write_sheet(goose.sheet(trials, choices.goose_layout, choices.pass_rule, choices.exclude_errors), "csv")
-    if choices.format == "html":
-        return report(boards, choices.by, choices.k)
-    if choices.format == "md":
-        return _summaries(boards, choices)
-    return write_sheet(sheets.leaderboard(boards, choices.by), choices.format)
+    boards = list(map(Leaderboard.of, scopes))
+    if options.format == "goose":
+        return write_sheet(goose.sheet(boards, options.goose_layout, options.pass_rule), "csv")
+    if options.format == "html":
+        return iter([report(boards, options.by, options.k)])
+    if options.format == "md":
+        return _summaries(boards, options)
+    return write_sheet(sheets.leaderboard(boards, options.by), options.format)
 
 
-def _summaries(boards: Sequence[Board], choices: Choices) -> Iterator[str]:
+def _summaries(boards: Sequence[Leaderboard], options: ExportOptions) -> Iterator[str]:
     for board in boards:
-        k = choices.k or board.overall.usual_k
-        yield f"## Leaderboard: {markdown.text(board.results.scope)}\n\n{markdown.summary(board.overall, k)}"
-        yield "\n" if choices.by else f"{markdown.by_dataset(board)}\n"
-        for standings in board.by(choices.by) if choices.by else ():
-            yield f"### {choices.by.capitalize()}: {markdown.text(standings.cluster)}\n\n"
-            yield f"{markdown.summary(standings, k)}\n"
+        k = options.k or board.usual_k
+        yield f"## Leaderboard: {markdown.text(board.scope)}\n\n{markdown.summary(board, k)}"
+        yield "\n" if options.by else f"{markdown.by_dataset(board)}\n"
+        for one in board.by(options.by) if options.by else ():
+            yield f"### {options.by.capitalize()}: {markdown.text(one.cluster)}\n\n{markdown.summary(one, k)}\n"
 
 
 def _json(sheet: Sheet) -> Iterator[str]:

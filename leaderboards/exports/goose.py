@@ -3,16 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import F, QuerySet
 
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.exports.sheets import Sheet, pages, tidy
 from trials.core.outcomes import JUDGED, Outcome, Phase, Reason
 from trials.core.records import PhaseTime, add_known, seconds_between
-from trials.models import COUNTED, Attempt, Entry, Step, Task, Trial
+from trials.models import COUNTED, Attempt, Entry, Step, Trial
 
 LAYOUTS = ("leaderboard", "all_metrics", "aggregate_metrics")
 PASS_RULES = ("any", "named")
@@ -25,8 +25,7 @@ _COUNTS = [
 _NAMED = re.compile("success|pass|correct", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class _Run:
+class _Run(NamedTuple):
     """One trial as Goose would have recorded it."""
 
     entry: int
@@ -80,24 +79,23 @@ class _Eval:
         )
 
 
-def sheet(groups: Sequence[QuerySet[Trial]], layout: str, pass_rule: str = "", exclude_errors: bool = False) -> Sheet:
-    """A pass rule adds its counts. The entry and dataset follow only where Goose's columns would be ambiguous."""
-    lines: list[tuple[Entry, str, list[str], list[_Eval]]] = []
-    for trials in groups:
-        evals: dict[tuple[int, int], _Eval] = defaultdict(_Eval)
-        for run in _runs(trials):
-            evals[run.entry, run.task].add(run, exclude_errors, pass_rule)
-        lines += _lines(evals, per_eval=layout != "leaderboard")
+class _Line(NamedTuple):
+    entry: Entry
+    dataset: str
+    names: list[str]  # These are the suite and the eval, in a layout that has a line for each eval.
+    evals: list[_Eval]
 
-    means = _MEANS
+
+def sheet(boards: Sequence[Leaderboard], layout: str, pass_rule: str = "") -> Sheet:
+    """A pass rule adds its counts. The entry and dataset follow only where Goose's columns would be ambiguous."""
+    per_eval = layout != "leaderboard"
+    lines = [line for board in boards for line in _lines(board, per_eval, pass_rule)]
+    means, counts = _MEANS, _COUNTS if pass_rule else []
     if layout == "aggregate_metrics":
-        means = _MEANS + sorted({name for *_, evals in lines for name in evals[0].samples} - set(_MEANS))
-    counts = _COUNTS if pass_rule else []
-    entries = {entry for entry, *_ in lines}
-    ambiguous = len({dataset for _, dataset, *_ in lines}) > 1 or len({_model(entry) for entry in entries}) < len(
-        entries
-    )
-    header = ["provider", "model_name", *(["eval_suite", "eval_name"] if layout != "leaderboard" else [])]
+        means = _MEANS + sorted({name for line in lines for name in line.evals[0].samples} - set(_MEANS))
+    entries, datasets = {line.entry for line in lines}, {line.dataset for line in lines}
+    ambiguous = len(datasets) > 1 or len(set(map(_model, entries))) < len(entries)
+    header = ["provider", "model_name", *(["eval_suite", "eval_name"] if per_eval else [])]
     header += [*(f"{name}_mean" for name in means), *counts, *(["entry", "dataset"] if ambiguous else [])]
     rows = (
         [
@@ -112,22 +110,21 @@ def sheet(groups: Sequence[QuerySet[Trial]], layout: str, pass_rule: str = "", e
     return Sheet(header, rows)
 
 
-def _lines(evals: dict[tuple[int, int], _Eval], per_eval: bool) -> list[tuple[Entry, str, list[str], list[_Eval]]]:
-    entries = Entry.objects.in_bulk({entry for entry, _ in evals})
-    tasks = Task.objects.select_related("dataset").defer("spec").in_bulk({task for _, task in evals})
-    if per_eval:
-        lines = [
-            (entries[entry], task.dataset.name, [task.suite or task.category, one.name or task.name], [one])
-            for (entry, task_id), one in evals.items()
-            if (task := tasks[task_id])
-        ]
-        return sorted(lines, key=lambda line: (_model(line[0]), line[0].pk, line[1], line[2]))
-    dataset = ", ".join(sorted({task.dataset.name for task in tasks.values()}))
-    by_entry: dict[int, list[_Eval]] = defaultdict(list)
-    for (entry, _), one in evals.items():
-        by_entry[entry].append(one)
-    lines = [(entries[entry], dataset, [], own) for entry, own in by_entry.items()]
-    return sorted(lines, key=lambda line: (-(_mean(line[3], "score") or 0), _model(line[0])))
+def _lines(board: Leaderboard, per_eval: bool, pass_rule: str) -> list[_Line]:
+    evals: dict[int, dict[int, _Eval]] = defaultdict(lambda: defaultdict(_Eval))
+    for run in _runs(board.results.trials()):
+        evals[run.entry][run.task].add(run, board.scope.exclude_errors, pass_rule)
+    entries = [entry for entry in board.results.entries if entry.pk in evals]
+    if not per_eval:
+        lines = [_Line(entry, ", ".join(board.datasets), [], list(evals[entry.pk].values())) for entry in entries]
+        return sorted(lines, key=lambda line: (-(_mean(line.evals, "score") or 0), _model(line.entry)))
+    lines = [
+        _Line(entry, task.dataset, [task.suite or task.category, one.name or task.name], [one])
+        for entry in entries
+        for task in board.tasks
+        if (one := evals[entry.pk].get(task.id))
+    ]
+    return sorted(lines, key=lambda line: (_model(line.entry), line.entry.pk, line.dataset, line.names))
 
 
 def _mean(evals: Iterable[_Eval], name: str) -> float | None:

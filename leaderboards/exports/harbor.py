@@ -3,7 +3,6 @@
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from statistics import fmean
 
 from django.db.models import OuterRef, Q, Subquery
@@ -27,12 +26,12 @@ def job_folder(job: Job) -> Tree:
     return Tree(folder_name(job.name), _Writer(job).members())
 
 
-@dataclass
 class _Eval:
-    """The trials of one entry on one dataset, by name."""
+    """The names of one entry's trials on one dataset, grouped as Harbor's summary lists them."""
 
-    by_reward: defaultdict[float, list[str]] = field(default_factory=lambda: defaultdict(list))
-    by_exception: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    def __init__(self) -> None:
+        self.by_reward: dict[float, list[str]] = defaultdict(list)
+        self.by_exception: dict[str, list[str]] = defaultdict(list)
 
     def stats(self) -> Document:
         rewards = [reward for reward, names in self.by_reward.items() for _ in names]
@@ -125,7 +124,7 @@ class _Writer:
                 "model_info": model if entry.model else None,
             },
             **harbor_trial.findings(attempt),
-            # What Harbor's format has no words for.
+            # Harbor's format has no place for these.
             "evalsite": {
                 "key": key,
                 "repeat": trial.repeat,
@@ -182,14 +181,14 @@ def _limits(overrides: dict[str, float]) -> Document:
         "verifier": {"override_timeout_sec": overrides.get("verifier_timeout_sec")},
         "environment": {
             "type": "docker",
-            "override_cpus": cpus if cpus and cpus == int(cpus) else None,  # Harbor takes no fraction
+            "override_cpus": cpus if cpus and cpus == int(cpus) else None,  # Harbor takes no fraction.
             "override_memory_mb": int(overrides["memory_mb"]) if "memory_mb" in overrides else None,
         },
     }
 
 
 def _distinct_names(entries: list[Entry]) -> dict[int, tuple[str, str]]:
-    """Each entry's agent as Harbor shows it and as an import reads it, numbered where two would be pooled.
+    """Names each entry's agent for Harbor's pages and for an import, with a number where two would be pooled.
 
     Harbor tells entries apart by agent and model alone. An import also goes by limits, options and variables, but not
     by addresses in them.
@@ -201,20 +200,9 @@ def _distinct_names(entries: list[Entry]) -> dict[int, tuple[str, str]]:
         seen[key] += 1
         return entry.agent if seen[key] == 1 else f"{entry.agent}-{seen[key]}"
 
-    return {
-        entry.pk: (
-            name(entry, shown, key_of(entry.agent, entry.model)),
-            name(
-                entry,
-                read,
-                key_of(
-                    entry.agent,
-                    entry.model,
-                    entry_options(entry.options),
-                    entry_variables(entry.variables),
-                    entry.overrides,
-                ),
-            ),
-        )
-        for entry in entries
-    }
+    names = {}
+    for entry in entries:
+        setup = entry_options(entry.options), entry_variables(entry.variables), entry.overrides
+        key = entry.agent, entry.model
+        names[entry.pk] = name(entry, shown, key_of(*key)), name(entry, read, key_of(*key, *setup))
+    return names

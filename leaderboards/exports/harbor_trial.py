@@ -13,7 +13,7 @@ from trials.storage import logs, trajectories
 
 Document = dict[str, Any]
 
-# Harbor knows a fault by the name of its exception. The others are named after our reason.
+# Harbor knows a fault by the name of its exception. A reason that is not listed gets a name made from its own.
 _EXCEPTIONS: dict[str, str] = {
     Reason.AGENT_TIMEOUT: "AgentTimeoutError",
     Reason.AGENT_CRASH: "NonZeroAgentExitCodeError",
@@ -52,7 +52,7 @@ def findings(attempt: Attempt) -> Document:
 
 
 def _rewards(attempt: Attempt) -> dict[str, float]:
-    """The one that counted is always `reward`, the name that Harbor's pages look for."""
+    """The reward that counted is always named `reward`, because Harbor's pages look for that name."""
     if attempt.reason == Reason.TAMPERING:
         return {"reward": 0.0}
     if attempt.reward is None:
@@ -93,7 +93,7 @@ def members(attempt: Attempt, result: Document) -> Iterator[Member]:
     if (trajectory := trajectories.document(attempt))["steps"]:
         written.append(json_member("agent/trajectory.json", trajectory))
     yield from written
-    # The agent chose the names of its files. None may stand in for ours, also where letter case is ignored.
+    # The agent chose the names of its files. None may replace one of ours, even where letter case is ignored.
     ours = [PurePosixPath(member.path) for member in written]
     for member in kept_files(attempt):
         path = PurePosixPath(member.path.lower())
@@ -102,7 +102,7 @@ def members(attempt: Attempt, result: Document) -> Iterator[Member]:
 
 
 def _logs(attempt: Attempt) -> Iterator[Member]:
-    """Our one log, as a file for each phase. What no phase claims is taken as the agent's."""
+    """Splits the attempt's log into a file for each phase. Output before the first phase is taken as the agent's."""
     starts = [(Phase.AGENT, 0), *((span["phase"], span["log_offset"]) for span in attempt.phases)]
     size = logs.size(attempt.pk) if attempt.log_size is None else attempt.log_size
     parts: dict[str, list[range]] = defaultdict(list)

@@ -1,18 +1,18 @@
 """Exports that are trees of files: streamed as a zip, or written to a folder."""
 
-import io
 import json
 import re
-import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.core.files.storage import default_storage
 from django.core.serializers.json import DjangoJSONEncoder
+from django.utils import timezone
+from stream_zip import ZIP_64, stream_zip
 
 from trials.core.errors import InputError
 from trials.models import Attempt
@@ -29,7 +29,7 @@ class Member(NamedTuple):
 
 
 class Tree(NamedTuple):
-    name: str  # of its top folder
+    name: str  # The top folder gets this name.
     members: Iterator[Member]
 
 
@@ -51,37 +51,14 @@ def kept_files(attempt: Attempt) -> Iterator[Member]:
 
 
 def folder_name(name: str) -> str:
-    """A name that every file system takes, and that leads nowhere else."""
+    """Makes a name that every file system takes, and that cannot point outside its parent folder."""
     return re.sub(r"[^\w.@-]+", "-", name).encode()[:150].decode(errors="ignore").strip(".-") or "unnamed"
 
 
-class _Pipe(io.RawIOBase):
-    """Cannot seek, so `zipfile` never goes back to what has been sent."""
-
-    def __init__(self) -> None:
-        self.held = bytearray()
-
-    def write(self, data: Any) -> int:
-        self.held += data
-        return len(data)
-
-    def take(self) -> bytes:
-        taken, self.held = bytes(self.held), bytearray()
-        return taken
-
-
 def zipped(tree: Tree) -> Iterator[bytes]:
-    pipe, now = _Pipe(), time.localtime()[:6]
-    with zipfile.ZipFile(pipe, "w") as archive:
-        for path, content in under(tree.name, tree.members):
-            info = zipfile.ZipInfo(path, now)
-            info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
-            with archive.open(info, "w", force_zip64=True) as file:
-                for chunk in content:
-                    file.write(chunk)
-                    if len(pipe.held) >= _CHUNK_BYTES:
-                        yield pipe.take()
-    yield pipe.take()
+    now, members = timezone.now(), under(tree.name, tree.members)
+    yield from django.utils import timezone
+from stream_zip((path, now, 0o100644, ZIP_64, content) for path, content in members)
 
 
 def write(tree: Tree, parent: Path) -> Path:

@@ -1,4 +1,4 @@
-"""The rows of each export. Long ones are read a page at a time."""
+"""The header and rows of each tabular export. Long ones are read a page at a time."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,13 +8,14 @@ from typing import Any
 
 from django.db.models import Exists, Max, Min, OuterRef, QuerySet
 
-from leaderboards.analysis.differences import limits
-from leaderboards.analysis.standings import Board, Row
+from leaderboards.analysis import conclusion
+from leaderboards.analysis.leaderboard import Leaderboard
+from leaderboards.analysis.rows import Row
 from trials.models import Attempt, Entry, Task, Trial
 
 _PAGE = 2000
 _ENTRY_COLUMNS = ("entry", "options", "entry_id", "limits", "variables", "pins")
-PRIVATE_COLUMNS = ("options", "variables", "pins")
+_PRIVATE_COLUMNS = ("options", "variables", "pins")
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,9 @@ class Sheet:
 
 
 def tasks(chosen: QuerySet[Task]) -> Sheet:
-    rows = chosen.order_by("dataset__name", "name", "pk").values_list(
-        "dataset__name", "name", "digest", "category", "difficulty", "tags", "suite", "refusal", "checksum"
-    )
-    return Sheet(
-        ["dataset", "task", "digest", "category", "difficulty", "tags", "suite", "refusal", "checksum"],
-        ([*row[:5], ", ".join(row[5]), *row[6:]] for row in list(rows)),
-    )
+    header = ["dataset", "task", "digest", "category", "difficulty", "tags", "suite", "refusal", "checksum"]
+    rows = chosen.order_by("dataset__name", "name", "pk").values_list("dataset__name", "name", *header[2:])
+    return Sheet(header, [[*row[:5], ", ".join(row[5]), *row[6:]] for row in rows])
 
 
 _TRIAL_COLUMNS = {
@@ -56,7 +53,7 @@ def trials(chosen: QuerySet[Trial]) -> Sheet:
 
 
 def _with_entries(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[Sequence[Any], list[Any]]]:
-    """Each row, which ends in an entry's id, with that entry's columns."""
+    """Pairs each row, which ends in an entry's id, with that entry's columns."""
     described = cache(lambda pk: list(_describe(Entry.objects.get(pk=pk)).values()))
     return ((row, described(row[-1])) for row in rows)
 
@@ -83,7 +80,7 @@ def attempts(chosen: QuerySet[Trial]) -> Sheet:
 
 
 def pages(chosen: QuerySet[Trial], *fields: str, size: int = _PAGE) -> Iterator[list[tuple[Any, ...]]]:
-    """Rows of (primary key, *fields) in key order. No cursor stays open, as it would hold SQLite's snapshot."""
+    """Yields lists of (id, *fields), ordered by id. No cursor stays open, as it would hold SQLite's snapshot."""
     span = chosen.aggregate(first=Min("pk", default=1), last=Max("pk", default=0))
     # Filtered directly, the database would pick the filter's index, and sort all that is left for every page.
     ordered = Trial.objects.filter(Exists(chosen.filter(pk=OuterRef("pk"))), pk__lte=span["last"]).order_by("pk")
@@ -93,8 +90,8 @@ def pages(chosen: QuerySet[Trial], *fields: str, size: int = _PAGE) -> Iterator[
         start = page[-1][0] + 1
 
 
-def leaderboard(boards: Sequence[Board], by: str = "") -> Sheet:
-    """Each board is ranked by itself, and so is each cluster."""
+def leaderboard(boards: Sequence[Leaderboard], by: str = "", public: bool = False) -> Sheet:
+    """Each leaderboard is ranked by itself, and so is each cluster."""
     ks = range(1, max((board.repeats for board in boards), default=1) + 1)
     header = [
         *("rank", "agent", "model", "cluster", "tasks", "trials", "errors", "score", "score_judged", "score_max"),
@@ -105,46 +102,52 @@ def leaderboard(boards: Sequence[Board], by: str = "") -> Sheet:
         *("trials_without_cost", "trials_without_tokens", "cost_is_lower_bound", "voided", "cancelled", "missing"),
         *("errors_as", "ranked_score", "rank_best_as_scored", "rank_worst_as_scored", "entry_id", "variables", "pins"),
     ]
-
-    def rows() -> Iterator[Sequence[Any]]:
-        for board in boards:
-            for standings in board.by(by) if by else [board.overall]:
-                yield from (tidy(map(_cells(row, ks).__getitem__, header)) for row in standings.rows)
-
-    return Sheet(header, rows())
+    if public:
+        header = [name for name in header if name not in _PRIVATE_COLUMNS]
+    rows = (row for board in boards for one in (board.by(by) if by else [board]) for row in one.rows)
+    return Sheet(header, (_cells(row, header, ks) for row in rows))
 
 
-# The columns that are a row's attribute of the same name.
-_ROW_ATTRIBUTES = (
-    *("rank", "rank_best", "rank_worst", "rank_best_as_scored", "rank_worst_as_scored", "partial", "tasks", "trials"),
-    *("passed", "failed", "errors", "unfinished", "suspects", "voided", "cancelled", "missing", "server_error_rate"),
-    *("score", "score_judged", "score_max", "se_tasks", "se_rerun", "ci_low", "ci_high", "mean_reward"),
-    *("input_tokens", "output_tokens"),
-)
-
-
-def _cells(row: Row, ks: range) -> dict[str, Any]:
-    return {
-        **{name: getattr(row, name) for name in _ROW_ATTRIBUTES},
-        **{f"pass@{k}": row.pass_at(k) for k in ks},
-        **{f"pass^{k}": row.pass_all(k) for k in ks},
+def _cells(row: Row, header: list[str], ks: range) -> list[Any]:
+    """A column that is not listed here is the row's attribute of the same name."""
+    cells = {
         **_describe(row.entry),
+        **{f"pass{sign}{k}": row.pass_at(k, every=sign == "^") for k in ks for sign in "@^"},
+        **dict(zip(("rank_best", "rank_worst"), row.rank_range(), strict=True)),
+        **dict(zip(("rank_best_as_scored", "rank_worst_as_scored"), row.rank_range(as_scored=True), strict=True)),
         "agent": row.entry.agent,
         "model": row.entry.model,
-        "cluster": row.standings.cluster,
-        "dataset": ", ".join(row.standings.datasets),
-        "errors_as": "exclude" if row.standings.exclude_errors else "fail",
-        "ranked_score": row.value,
+        "cluster": row.board.cluster,
+        "dataset": ", ".join(row.board.datasets),
+        "errors_as": "exclude" if row.board.scope.exclude_errors else "fail",
         "cost_usd": row.cost.total,
         "cost_is_lower_bound": row.cost.incomplete,
+        "input_tokens": int(row.total("tokens_in")) if row.tokens.known else None,
+        "output_tokens": int(row.total("tokens_out")) if row.tokens.known else None,
         "mean_seconds": row.seconds.per_trial,
         "trials_without_cost": row.cost.unknown,
         "trials_without_tokens": row.tokens.unknown,
     }
+    return tidy(cells[name] if name in cells else getattr(row, name) for name in header)
+
+
+def leaders(board: Leaderboard, by: str, k: int) -> Sheet:
+    """The table "Who leads in each", with its figures as numbers."""
+
+    def cells(one: Leaderboard) -> list[Any]:
+        known = [one.cluster, len(one.tasks), one.total("errors")]
+        if not one.candidates:
+            return known + [None] * (len(header) - len(known))
+        first, names = one.candidates[0], "; ".join(str(row.entry) for row in conclusion.leaders(one))
+        best = first.ranked_score, first.ci_low, first.ci_high, first.pass_at(k), first.pass_at(k, every=True)
+        return tidy([*known, conclusion.mean_score(one), names, *best, conclusion.lead(one)])
+
+    header = [by, "tasks", "errors", "mean", "leader", "score", "ci_low", "ci_high", f"pass@{k}", f"pass^{k}", "lead"]
+    return Sheet(header, map(cells, board.by(by)))
 
 
 def tidy(cells: Iterable[Any]) -> list[Any]:
-    """Without the noise in a mean's last digits: 0.7, not 0.7000000000000001."""
+    """Drops the noise in a mean's last digits, so that 0.7000000000000001 is written as 0.7."""
     return [round(cell, 12) if isinstance(cell, float) else cell for cell in cells]
 
 
@@ -153,4 +156,5 @@ def _describe(entry: Entry) -> dict[str, Any]:
         json.dumps(values, sort_keys=True, ensure_ascii=False) if values else ""
         for values in (entry.options, entry.variables, entry.pins)
     )
-    return dict(zip(_ENTRY_COLUMNS, (str(entry), options, entry.pk, limits(entry), variables, pins), strict=True))
+    limits = ", ".join(f"{name}={value}" for name, value in sorted(entry.overrides.items()))
+    return dict(zip(_ENTRY_COLUMNS, (str(entry), options, entry.pk, limits, variables, pins), strict=True))

@@ -1,20 +1,20 @@
-"""Markdown in which names stay text."""
+"""A leaderboard as Markdown, in which names stay text."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from leaderboards.analysis import wording
-from leaderboards.analysis.standings import Board, Standings
-from leaderboards.analysis.verdicts import verdict
-from leaderboards.reports.terminal import printable
-from trials.core import figures
+from leaderboards.analysis.conclusion import conclusion
+from leaderboards.analysis.leaderboard import Leaderboard
+from leaderboards.analysis.wording import percent
+from trials.core.figures import UNKNOWN, counted
 
 # GitHub also makes links of bare addresses, mentions and references.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def text(value: object) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", printable("" if value is None else str(value)))
+    return "" if value is None else _SPECIAL.sub(r"\\\g<0>", wording.one_line(value))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
@@ -23,41 +23,41 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[s
         yield f"| {' | '.join(map(text, row))} |\n"
 
 
-def by_dataset(board: Board) -> str:
-    """Each entry's score on each dataset of a job that has several."""
-    if not board.results.spans_datasets:
+def by_dataset(board: Leaderboard) -> str:
+    """A table of each entry's score on each dataset, if there are several."""
+    if len(board.datasets) < 2:
         return ""
     rows = (
-        [standings.cluster, row.entry, row.tasks, wording.percent(row.value), row.passed, row.failed, row.errors]
-        for standings in board.by("dataset")
-        for row in standings.rows
+        [one.cluster, row.entry, row.tasks, percent(row.ranked_score), row.passed, row.failed, row.errors]
+        for one in board.by("dataset")
+        for row in one.rows
     )
     return f"\n{''.join(table(['Dataset', 'Entry', 'Tasks', 'Score', 'Passed', 'Failed', 'Errors'], rows))}"
 
 
-def summary(standings: Standings, k: int) -> str:
+def summary(board: Leaderboard, k: int) -> str:
     header = ["Rank", "Rank range", "Entry", "Score", "95% interval", f"pass@{k}", f"pass^{k}"]
     header += ["Trials", "Errors", "Could reach", "Cost"]
     rows = [
         [
-            row.rank or figures.UNKNOWN,
+            row.rank or UNKNOWN,
             ", ".join(filter(None, [wording.rank_range(row), wording.rank_range_as_scored(row)])),
-            "; ".join([str(row.entry), *wording.marks(row)]),
-            wording.percent(row.value),
+            "; ".join(wording.entry_lines(row)),
+            percent(row.ranked_score),
             wording.interval(row),
-            wording.percent(row.pass_at(k)),
-            wording.percent(row.pass_all(k)),
+            percent(row.pass_at(k)),
+            percent(row.pass_at(k, every=True)),
             f"{row.trials} (+{row.unfinished} unfinished)" if row.unfinished else row.trials,
             row.errors,
-            wording.percent(row.score_max if row.errors else None),
+            percent(row.score_max if row.errors else None),
             wording.total_cost(row.cost),
         ]
-        for row in standings.rows
+        for row in board.rows
     ]
-    errors = "are left out" if standings.exclude_errors else "count as not passed"
+    errors = "are left out" if board.scope.exclude_errors else "count as not passed"
     notes = [
-        f"{figures.counted(standings.task_count, 'task')}.",
-        "" if standings.cluster else text(wording.left_out_note(standings.results)),
+        f"{counted(len(board.tasks), 'task')}.",
+        "" if board.cluster else text(wording.left_out_note(board.results)),
         f"Errors are trials that could not be judged; they {errors}.",
     ]
-    return f"{text(verdict(standings))}\n\n{''.join(table(header, rows))}\n{' '.join(filter(None, notes))}\n"
+    return f"{text(conclusion(board))}\n\n{''.join(table(header, rows))}\n{' '.join(filter(None, notes))}\n"

@@ -7,7 +7,7 @@ from django.db.models import Count, Min, Q
 from rich.console import Console
 
 from leaderboards.reports.gating import gate
-from leaderboards.reports.terminal import print_standings
+from leaderboards.reports.terminal import print_leaderboard
 from trials.core import figures
 from trials.core.errors import Exit
 from trials.core.names import printable
@@ -30,14 +30,14 @@ def report(job: Job, min_score: float | None) -> int:
 
 
 def describe(job: Job, console: Console) -> None:
-    print_standings(job, console)
+    print_leaderboard(job, console)
     cost = [f"Cost: {figures.money(job.cost_usd, job.cost_is_lower_bound)}"] if job.cost_usd else []
     for line in (*cost, *_errors(job), *_left(job)):
         console.print(printable(line), soft_wrap=True)
 
 
 def exit_code(job: Job) -> int:
-    """Of a job that is no gate."""
+    """The exit code for a job that has no minimum score."""
     undecided = job.trials.filter(UNJUDGED | Q(outcome__in=UNFINISHED)).exists()
     if undecided or job.cancelled_at or job.missing_trials or not job.trials.filter(outcome__in=JUDGED).exists():
         return Exit.CANNOT_JUDGE

@@ -1,4 +1,4 @@
-"""A job's result, for a terminal."""
+"""A job's leaderboard, for a terminal."""
 
 from rich import box
 from rich.console import Console
@@ -6,54 +6,44 @@ from rich.table import Table
 from rich.text import Text
 
 from leaderboards.analysis import wording
-from leaderboards.analysis.results import load
+from leaderboards.analysis.conclusion import conclusion
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board, Standings
-from leaderboards.analysis.verdicts import verdict
+from leaderboards.analysis.wording import one_line
 from trials.models import Job
 
-_MAX_SUITES = 12
+_MOST_SUITES = 12
 
 
-def printable(text: str) -> str:
-    """One line, with nothing that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def print_leaderboard(job: Job, console: Console) -> None:
+    board = Leaderboard.of(Scope(jobs=[job]))
+    if len(board.datasets) > 1:
+        console.print(*(_table(one, one.cluster) for one in board.by("dataset")))
+    elif 1 < len(suites := list(board.by("suite"))) <= _MOST_SUITES:
+        console.print(*(_table(one, f"Suite {one.cluster}") for one in suites))
+    if board.rows:
+        console.print(_table(board, "All datasets" if len(board.datasets) > 1 else "Entry"))
+    console.print(Text(one_line(conclusion(board))), soft_wrap=True)
 
 
-def print_standings(job: Job, console: Console) -> None:
-    board = Board(load(Scope(jobs=[job])))
-    if board.results.spans_datasets:
-        for standings in board.by("dataset"):
-            console.print(_table(standings, standings.cluster))
-    elif 1 < len(suites := list(board.by("suite"))) <= _MAX_SUITES:
-        for standings in suites:
-            console.print(_table(standings, f"Suite {printable(standings.cluster)}"))
-    if board.overall.rows:
-        console.print(_table(board.overall, "All datasets" if board.results.spans_datasets else "Entry"))
-    console.print(Text(printable(str(verdict(board.overall)))), soft_wrap=True)
-
-
-def _table(standings: Standings, heading: str) -> Table:
-    k = standings.usual_k
-    rows = standings.rows
+def _table(board: Leaderboard, heading: str) -> Table:
+    k, rows = board.usual_k, board.rows
     figures = {
-        "Score": [wording.percent(row.value) for row in rows],
+        "Score": [wording.percent(row.ranked_score) for row in rows],
         "95% CI": [wording.interval(row) for row in rows],
         f"pass@{k}": [wording.percent(row.pass_at(k)) for row in rows if k > 1],
         "Passed": [str(row.passed) for row in rows],
         "Failed": [str(row.failed) for row in rows],
         "Errors": [str(row.errors) for row in rows],
-        "Left": [str(row.unfinished) for row in rows if any(row.unfinished for row in rows)],
-        "Cost": [wording.total_cost(row.cost) for row in rows if any(row.cost.known for row in rows)],
+        "Left": [str(row.unfinished) for row in rows if board.total("unfinished")],
+        "Cost": [wording.total_cost(row.cost) for row in rows if board.total("cost_known")],
     }
     shown = {title: cells for title, cells in figures.items() if cells}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column(Text(printable(heading)), overflow="fold")
+    table.add_column(Text(one_line(heading)), overflow="fold")
     for title in shown:
         table.add_column(title, justify="right", no_wrap=True)
     for row, *cells in zip(rows, *shown.values(), strict=True):
-        name = Text(printable(str(row.entry)))
-        for mark in wording.marks(row):
-            name.append(f"\n{printable(mark)}", style="dim")
-        table.add_row(name, *cells)
+        name, *notes = map(one_line, wording.entry_lines(row))
+        table.add_row(Text.assemble(name, *((f"\n{note}", "dim") for note in notes)), *cells)
     return table

@@ -4,14 +4,12 @@ from typing import Any
 
 from django import template
 from django.utils.html import format_html, format_html_join
-from django.utils.safestring import SafeString
 
 from leaderboards.analysis import wording
-from leaderboards.analysis.comparing import Side
-from leaderboards.analysis.results import load
+from leaderboards.analysis.conclusion import conclusion
+from leaderboards.analysis.leaderboard import Leaderboard
+from leaderboards.analysis.rows import Row
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board, Row
-from leaderboards.analysis.verdicts import verdict
 from leaderboards.reports.html import cells
 from leaderboards.reports.html.links import ERRORS, Links
 from trials.models import Job
@@ -19,47 +17,30 @@ from trials.models import Job
 _CLOSING_FIGURES = re.compile(r" (\([^()]*95% interval[^()]*\)\.)$")
 
 register = template.Library()
-for _filter in (
-    wording.percent,
-    wording.points,
-    wording.total_cost,
-    wording.gap,
-    wording.partial_mark,
-    wording.set_aside,
-    cells.interval,
-):
+for _filter in (wording.percent, wording.points, wording.total_cost, cells.interval):
     register.filter(_filter)
 
 
 @register.filter
-def naming(sentence: str, named: Sequence[Row | Side]) -> str:
-    """The sentence with the entries' names in bold, and its closing figures set apart."""
-    names = sorted((str(one.entry) for one in named), key=len, reverse=True)
-    if not names:
+def with_bold_names(sentence: str, rows: Sequence[Row]) -> str:
+    """Sets the entries' names in bold, and the figures that close the sentence in a smaller type."""
+    if not (names := sorted((str(row.entry) for row in rows), key=len, reverse=True)):
         return sentence
-    figures = SafeString()
-    if closing := _CLOSING_FIGURES.search(sentence):
-        sentence = sentence[: closing.start()]
-        figures = format_html(' <span class="aside">{}</span>', closing[1])
+    sentence, *closing = _CLOSING_FIGURES.split(sentence)
     parts = re.split(rf"(?<!\S)({'|'.join(map(re.escape, names))})(?!\S)", sentence)
-    return (
-        format_html_join(
-            "", "{}", ([format_html("<b>{}</b>", part) if at % 2 else part] for at, part in enumerate(parts))
-        )
-        + figures
-    )
+    text = format_html_join("", "{}<b>{}</b>", zip(parts[::2], parts[1::2], strict=False))
+    return format_html("{}{} {}", text, parts[-1], cells.link(closing[0], style="aside") if closing else "")
 
 
-@register.inclusion_tag("leaderboards/job_standings.html")
-def job_standings(job: Job) -> dict[str, Any]:
-    links = Links(Scope(jobs=[job]))
-    standings = Board(load(links.scope)).overall
+@register.inclusion_tag("leaderboards/job_leaderboard.html")
+def job_leaderboard(job: Job) -> dict[str, Any]:
+    board = Leaderboard.of(Scope(jobs=[job]))
+    links = Links(board.scope)
     return {
-        "standings": standings,
-        "rows": [(row, links.trials(row.entry.pk), links.trials(row.entry.pk, **ERRORS)) for row in standings.rows],
-        "verdict": verdict(standings),
-        "unfinished": any(row.unfinished for row in standings.rows),
-        "priced": any(row.cost.known for row in standings.rows),
+        "rows": [(row, wording.badges(row), links.trials(row), links.trials(row, **ERRORS)) for row in board.rows],
+        "conclusion": conclusion(board),
+        "unfinished": board.total("unfinished"),
+        "priced": board.total("cost_known"),
         "leaderboard_address": links.page("leaderboard"),
         "compare_address": links.page("compare"),
         "download_address": links.page("export", "leaderboard"),

@@ -1,15 +1,19 @@
 """What the leaderboard's views share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 
+from leaderboards.analysis.scope import Scope
 from trials.core.errors import InputError
+from trials.models import Job
 from trials.web.common.live import View
+
+_MOST_JOBS_OFFERED = 200
 
 
 def explains_bad_input(view: View) -> View:
@@ -23,22 +27,22 @@ def explains_bad_input(view: View) -> View:
     return answer
 
 
-@dataclass(frozen=True)
-class Select:
+class Select(NamedTuple):
     name: str
     label: str
-    options: list[tuple[str, str, bool]]
+    options: dict[Any, Any]  # These map each value to its title.
+    chosen: object
 
 
-def select(name: str, label: str, options: Iterable[tuple[object, object]], chosen: object) -> Select:
-    return Select(name, label, [(str(value), str(title), value == chosen) for value, title in options])
+def errors_select(scope: Scope) -> Select:
+    options = {"": "Count as not passed", "exclude": "Leave out"}
+    return Select("errors", "Errors", options, "exclude" if scope.exclude_errors else "")
 
 
-def errors_select(exclude_errors: bool) -> Select:
-    options = [("", "Count as not passed"), ("exclude", "Leave out")]
-    return select("errors", "Errors", options, "exclude" if exclude_errors else "")
+def job_options(jobs: QuerySet[Job], chosen: Iterable[Job | None]) -> dict[Any, str]:
+    return dict(jobs.values_list("pk", "name")[:_MOST_JOBS_OFFERED]) | {job.pk: job.name for job in chosen if job}
 
 
-def carried(request: HttpRequest, names: Iterable[str]) -> list[tuple[str, str]]:
-    """The parameters that a form of filters passes on, having no control for them."""
+def hidden_fields(request: HttpRequest, names: Iterable[str]) -> list[tuple[str, str]]:
+    """The parameters that the form of filters has no control for, and must pass on."""
     return [(name, value) for name in names for value in request.GET.getlist(name) if value]

@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404
 from leaderboards.analysis.results import listed_tasks
 from leaderboards.analysis.scope import Scope
 from leaderboards.exports import evidence, harbor, packing, sheets
-from leaderboards.exports.formats import KINDS, Choices, write_leaderboard, write_sheet
+from leaderboards.exports.formats import KINDS, ExportOptions, write_leaderboard, write_sheet
 from leaderboards.views.common import explains_bad_input
 from leaderboards.views.forms import Query
 from trials.core.errors import InputError
@@ -29,7 +29,7 @@ def export_download(request: HttpRequest, kind: str) -> StreamingHttpResponse:
         raise Http404
     query = Query(request.GET)
     if kind == "leaderboard":
-        return leaderboard_download(request, query.scopes(), query.choices)
+        return leaderboard_download(request, query.scopes(), query.export_options)
     if kind == "tasks":
         ids = [task.id for scope in query.scopes() for task in listed_tasks(scope)]
         sheet = sheets.tasks(Task.objects.filter(pk__in=ids))
@@ -37,16 +37,18 @@ def export_download(request: HttpRequest, kind: str) -> StreamingHttpResponse:
         chosen = TrialFilter(request.GET)
         if not chosen.is_valid():
             raise InputError(" ".join(f"{name}: {messages[0]}" for name, messages in chosen.errors.items()))
-        trials = chosen.qs.exclude(UNJUDGED) if query.exclude_errors else chosen.qs
+        trials = chosen.qs.exclude(UNJUDGED) if query.given["errors_as"] == "exclude" else chosen.qs
         sheet = sheets.trials(trials) if kind == "trials" else sheets.attempts(trials)
-    return _download(request, kind, query.choices.format, write_sheet(sheet, query.choices.format))
+    return _download(request, kind, query.export_options.format, write_sheet(sheet, query.export_options.format))
 
 
-def leaderboard_download(request: HttpRequest, scopes: Sequence[Scope], choices: Choices) -> StreamingHttpResponse:
-    pieces = write_leaderboard([scope for scope in scopes if scope.version or scope.jobs], choices)
-    if choices.format == "goose":
-        return _download(request, choices.goose_layout, "csv", pieces)
-    return _download(request, f"leaderboard-by-{choices.by}" if choices.by else "leaderboard", choices.format, pieces)
+def leaderboard_download(
+    request: HttpRequest, scopes: Sequence[Scope], options: ExportOptions
+) -> StreamingHttpResponse:
+    pieces = write_leaderboard([scope for scope in scopes if scope.version or scope.jobs], options)
+    if options.format == "goose":
+        return _download(request, options.goose_layout, "csv", pieces)
+    return _download(request, f"leaderboard-by-{options.by}" if options.by else "leaderboard", options.format, pieces)
 
 
 def evidence_bundle(request: HttpRequest, pk: int) -> StreamingHttpResponse:

@@ -4,11 +4,12 @@ from typing import Any
 
 from django import forms
 from django.http import QueryDict
+from django.utils.datastructures import MultiValueDict
 
 from leaderboards.analysis.results import default_versions
 from leaderboards.analysis.scope import CLUSTERINGS, LABELS, Scope
 from leaderboards.exports import goose
-from leaderboards.exports.formats import FORMATS, Choices
+from leaderboards.exports.formats import FORMATS, ExportOptions
 from trials.core.errors import InputError
 from trials.models import Dataset, DatasetVersion, Entry, Job, Task, Trial
 
@@ -27,15 +28,14 @@ def _row_of(rows: Any) -> forms.ModelChoiceField[Any]:
 
 
 class _Rows(forms.ModelMultipleChoiceField[Any]):
+    def __init__(self, rows: Any) -> None:
+        super().__init__(rows, required=False, error_messages=_GONE)
+
     def clean(self, value: Any) -> Any:
         try:
             return super().clean(value)
-        except OverflowError as error:  # SQLite's answer to an id of over 64 bits
+        except OverflowError as error:  # SQLite raises this for an id of over 64 bits.
             raise forms.ValidationError(_GONE["invalid_choice"]) from error
-
-
-def _rows_of(rows: Any) -> _Rows:
-    return _Rows(rows, required=False, error_messages=_GONE)
 
 
 class Query(forms.Form):
@@ -43,9 +43,9 @@ class Query(forms.Form):
 
     dataset = _row_of(Dataset.objects.all())
     version = _row_of(DatasetVersion.objects.select_related("dataset"))
-    job = _rows_of(Job.objects.defer("lock"))
-    entry = _rows_of(Entry.objects.all())
-    task = _rows_of(Task.objects.only("name"))
+    job = _Rows(Job.objects.defer("lock"))
+    entry = _Rows(Entry.objects.all())
+    task = _Rows(Task.objects.only("name"))
     agent = forms.Field(required=False, widget=forms.MultipleHiddenInput)
     model = forms.Field(required=False, widget=forms.MultipleHiddenInput)
     category = forms.CharField(required=False, strip=False)
@@ -61,7 +61,7 @@ class Query(forms.Form):
     layout = _one_of(*goose.LAYOUTS)
     pass_rule = _one_of(*goose.PASS_RULES)
 
-    # The two sides of a comparison.
+    # These name the two sides of a comparison.
     a = _row_of(Entry.objects.all())
     b = _row_of(Entry.objects.all())
     job_a = _row_of(Job.objects.defer("lock"))
@@ -70,7 +70,9 @@ class Query(forms.Form):
     trial_b = _row_of(Trial.objects.all())
 
     def __init__(self, parameters: QueryDict) -> None:
-        super().__init__(without_blanks(parameters))
+        # A select that is left at "All" sends an empty value.
+        filled = {name: list(filter(None, values)) for name, values in parameters.lists() if any(values)}
+        super().__init__(MultiValueDict(filled))
         if any("\0" in value for _, values in parameters.lists() for value in values):
             raise InputError("The address holds a null character.")
         if problems := [f"{self.add_prefix(name)}: {messages[0]}" for name, messages in self.errors.items()]:
@@ -87,48 +89,34 @@ class Query(forms.Form):
         return sorted(f"{entry} has been merged into {entry.merged_into}, which is shown instead." for entry in merged)
 
     def add_prefix(self, field_name: str) -> str:
-        return "errors" if field_name == "errors_as" else field_name  # a form has `errors` of its own
+        return "errors" if field_name == "errors_as" else field_name  # A form has `errors` of its own.
 
     @property
-    def exclude_errors(self) -> bool:
-        return bool(self.given["errors_as"] == "exclude")
-
-    @property
-    def choices(self) -> Choices:
+    def export_options(self) -> ExportOptions:
         given = self.given
-        return Choices(
-            given["format"] or "csv", given["by"], self.exclude_errors, given["k"], given["layout"], given["pass_rule"]
-        )
+        return ExportOptions(given["format"] or "csv", given["by"], given["k"], given["layout"], given["pass_rule"])
 
     def scope(self) -> Scope:
-        """When nothing is named, the dataset that ran last."""
+        """When the query names no dataset or job, this is the dataset that ran last."""
         return self.scopes()[0]
 
     def scopes(self) -> list[Scope]:
         """One scope for each dataset that the query leaves open."""
         dataset, version, jobs = self.given["dataset"], self.given["version"], list(self.given["job"])
-        narrowing: dict[str, Any] = {
+        filters: dict[str, Any] = {
             "agents": self.given["agent"] or [],
             "models": self.given["model"] or [],
             "entries": [entry.pk for entry in self.given["entry"]],
             "tasks": [task.pk for task in self.given["task"]],
             "labels": {label: self.given[label] for label in LABELS if self.given[label]},
+            "exclude_errors": self.given["errors_as"] == "exclude",
         }
         if jobs:
-            return [Scope(jobs=jobs, dataset=dataset, **narrowing)]
+            return [Scope(jobs=jobs, dataset=dataset, **filters)]
         if version and dataset in (None, version.dataset):
-            return [Scope(version=version, **narrowing)]
+            return [Scope(version=version, **filters)]
         if side := self.given["job_a"] or self.given["job_b"]:
             dataset = dataset or Dataset.objects.filter(versions__jobs=side).first()
         versions: list[DatasetVersion | None] = [one for one in default_versions() if dataset in (None, one.dataset)]
         without_results = dataset.versions.order_by("number").last() if dataset and not versions else None
-        return [Scope(version=one, **narrowing) for one in versions or [without_results]]
-
-
-def without_blanks(parameters: QueryDict) -> QueryDict:
-    """A select that is left at "All" sends an empty value."""
-    kept = QueryDict(mutable=True)
-    for name, values in parameters.lists():
-        if filled := [value for value in values if value]:
-            kept.setlist(name, filled)
-    return kept
+        return [Scope(version=one, **filters) for one in versions or [without_results]]

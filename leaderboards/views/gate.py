@@ -6,12 +6,12 @@ from django.shortcuts import get_object_or_404
 from django.template.response import TemplateResponse
 
 from leaderboards.reports import gating
-from trials.core.errors import InputError
+from trials.core.errors import Exit, InputError
 from trials.models import Job
 from trials.web.common.forms import PlainForm
 from trials.web.common.live import jobs_stamp, live
 
-_LOOKS = {gating.Answer.PASSED: "success", gating.Answer.FAILED: "danger", gating.Answer.CANNOT_JUDGE: "warning"}
+_BANNER_STYLES = {Exit.DONE: "success", Exit.GATE_FAILED: "danger", Exit.CANNOT_JUDGE: "warning"}
 
 
 class GateForm(PlainForm):
@@ -31,5 +31,5 @@ def gate(request: HttpRequest, pk: int) -> HttpResponse:
         result = gating.gate(job, **form.checked())
     except InputError as error:
         return TemplateResponse(request, "leaderboards/gate.html", context | {"problem": str(error)}, status=400)
-    context |= {"result": result, "look": _LOOKS[gating.Answer(result.exit_code)]}
+    context |= {"result": result, "style": _BANNER_STYLES[Exit(result.exit_code)]}
     return TemplateResponse(request, "leaderboards/gate.html", context)

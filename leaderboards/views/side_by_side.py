@@ -24,7 +24,7 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponseBase:
     query = Query(request.GET)
     if not (query.given["a"] and query.given["b"]):
         raise InputError("Two entries are needed, as a and b.")
-    links = Links(query.scope(), query.exclude_errors)
+    links = Links(query.scope())
     trials = {name: _trials(query, name, task) for name in "ab"}
     rates = {
         name: sum(trial.outcome == Outcome.PASSED for trial in own) / (len(own) or 1) for name, own in trials.items()
@@ -49,7 +49,7 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponseBase:
         "sides": [
             {"name": name, "entry": query.given[name], "job": query.given[f"job_{name}"], "trial": trial}
             | {"squares": squares(name)}
-            | _story(trial.attempts.last() if trial else None)
+            | _attempt_details(trial.attempts.last() if trial else None)
             for name, trial in shown.items()
         ],
     }
@@ -63,14 +63,14 @@ def _trials(query: Query, side: str, task: Task) -> list[Trial]:
 
 
 def _shown(trials: list[Trial], chosen: Trial | None, ahead: bool) -> Trial | None:
-    """Unless one was chosen, one that shows the difference: a pass of the better side, a failure of the other."""
+    """Unless a trial was chosen, this picks a pass of the better side, and a failure of the other."""
     telling = Outcome.PASSED if ahead else Outcome.FAILED
     return max(
         trials, key=lambda trial: (trial == chosen, trial.outcome == telling, trial.attempt_count > 0), default=None
     )
 
 
-def _story(attempt: Attempt | None) -> dict[str, Any]:
+def _attempt_details(attempt: Attempt | None) -> dict[str, Any]:
     if attempt is None:
         return {}
     steps = shown_steps(list(attempt.steps.values_list("number", "data")[:_MOST_STEPS]))

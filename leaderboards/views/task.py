@@ -10,29 +10,28 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from leaderboards.analysis import wording
-from leaderboards.analysis.diagnosis import warnings
-from leaderboards.analysis.results import load
-from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board, Row
+from leaderboards.analysis.leaderboard import Leaderboard
+from leaderboards.analysis.rows import Row
+from leaderboards.analysis.task_warnings import warnings
 from leaderboards.reports.html import cells
+from leaderboards.reports.html.cells import column, link, unrendered
 from leaderboards.reports.html.links import ERRORS, Links
-from leaderboards.reports.html.tables import column
 from leaderboards.views.common import explains_bad_input
 from leaderboards.views.forms import Query
 from trials.core import figures
-from trials.core.outcomes import Outcome
+from trials.core.outcomes import JUDGED, Outcome
 from trials.models import Task, Trial, VerifierResult
 from trials.web.common.base_tables import BaseTable, csv_export, paged
 from trials.web.common.live import jobs_stamp, live
 
-_MOST_SQUARES = 40  # for each entry
-_MOST_VERIFIER_RESULTS = 2000  # the newest
+_MOST_SQUARES = 40  # This is for each entry.
+_MOST_VERIFIER_RESULTS = 2000
 
 
 class EntryTable(BaseTable):
     entry = column("name", order_by=("entry__agent", "entry__model"))
     squares = column("", "Trials", accessor="position", orderable=False, exclude_from_export=True)
-    value = column(title="Pass rate")
+    value = column(title="Pass rate", accessor="ranked_score")
     passed = column()
     failed = column()
     errors = column()
@@ -52,34 +51,31 @@ class EntryTable(BaseTable):
     def render_squares(self, record: Row) -> SafeString:
         trials = self.trials[record.entry.pk]
         more = len(trials) - _MOST_SQUARES
-        rest = cells.link(f"+{more:,}", self.links.trials(record.entry.pk), "") if more > 0 else ""
+        rest = link(f"+{more:,}", self.links.trials(record), "") if more > 0 else ""
         squares = format_html_join(
             "", "{}", ([cells.square(one, one.get_absolute_url())] for one in trials[:_MOST_SQUARES])
         )
         return format_html('<span class="squares">{}{}</span>', squares, rest)
 
     def render_value(self, value: float | None, record: Row) -> SafeString:
-        return cells.link(wording.percent(value), self.links.trials(record.entry.pk), "figure score")
+        return link(wording.percent(value), self.links.trials(record), "figure score")
 
     def render_passed(self, value: int, record: Row) -> SafeString:
-        return cells.link(value, self.links.trials(record.entry.pk, outcome=Outcome.PASSED))
+        return link(value, self.links.trials(record, outcome=Outcome.PASSED))
 
     def render_failed(self, value: int, record: Row) -> SafeString:
-        return cells.link(value, self.links.trials(record.entry.pk, outcome=Outcome.FAILED))
+        return link(value, self.links.trials(record, outcome=Outcome.FAILED))
 
     def render_errors(self, value: int, record: Row) -> SafeString:
-        return cells.errors(value, self.links.trials(record.entry.pk, **ERRORS))
+        return cells.errors(value, self.links.trials(record, **ERRORS))
 
     def render_cost(self, value: float | None, record: Row) -> SafeString:
-        return cells.link(figures.money(value), "", "partly" * record.cost.incomplete)
+        return link(figures.money(value), style="partly" if record.cost.incomplete else "")
 
     def render_seconds(self, value: float | None, record: Row) -> SafeString:
-        return cells.link(figures.duration(value), "", "partly" * record.seconds.incomplete)
+        return link(figures.duration(value), style="partly" if record.seconds.incomplete else "")
 
-    def value_value(self, value: float | None) -> float | None:
-        return value
-
-    value_cost = value_seconds = value_errors = value_value
+    value_value = value_cost = value_seconds = value_errors = staticmethod(unrendered)
 
 
 class FailingTestTable(BaseTable):
@@ -90,21 +86,13 @@ class FailingTestTable(BaseTable):
     example = column(title="Latest failure")
 
     csv_name = "task-tests"
+    value_share = staticmethod(unrendered)
 
     def render_share(self, value: float) -> str:
         return wording.percent(value)
 
-    def value_share(self, value: float) -> float:
-        return value
-
     def render_example(self, value: int) -> SafeString:
-        return cells.link(f"Trial {value}", Trial(pk=value).get_absolute_url(), "")
-
-
-def task_scope(query: Query, task: Task) -> Scope:
-    """The task's trials in the query's jobs, else in all visible ones."""
-    version = None if query.given["job"] else task.versions.order_by("number").last()
-    return replace(query.scope(), version=version, dataset=None, tasks=[task.pk], labels={})
+        return link(f"Trial {value}", Trial(pk=value).get_absolute_url(), "")
 
 
 @explains_bad_input
@@ -112,9 +100,9 @@ def task_scope(query: Query, task: Task) -> Scope:
 def task(request: HttpRequest, pk: int) -> HttpResponseBase:
     task = get_object_or_404(Task.objects.select_related("dataset"), pk=pk)
     query = Query(request.GET)
-    links = Links(task_scope(query, task), query.exclude_errors)
-    board = Board(load(links.scope), query.exclude_errors)
-    rows, trials = board.overall.rows, board.results.trials()
+    version = None if query.given["job"] else task.versions.order_by("number").last()
+    board = Leaderboard.of(replace(query.scope(), version=version, dataset=None, tasks=[task.pk], labels={}))
+    rows, trials, links = board.rows, board.results.trials(), Links(board.scope)
     entries = EntryTable(rows, trials, links)
     tests = FailingTestTable(_failing_tests(trials), prefix="tests-", empty_text="No trial recorded a failing test.")
     if download := csv_export(request, entries, tests):
@@ -128,8 +116,8 @@ def task(request: HttpRequest, pk: int) -> HttpResponseBase:
         "other_contents": Task.objects.filter(dataset=task.dataset, name=task.name)
         .exclude(pk=pk)
         .only("digest", "checksum"),
-        "warnings": warnings(rows),
-        "totals": {name: sum(getattr(row, name) for row in rows) for name in ("passed", "failed", "errors")},
+        "warnings": list(warnings(rows)),
+        "totals": {name: board.total(name) for name in ("passed", "failed", "errors")},
         "solvers": sum(bool(row.passed) for row in rows),
         "entry_count": len(rows),
         "entries": paged(request, entries, 100),
@@ -139,15 +127,14 @@ def task(request: HttpRequest, pk: int) -> HttpResponseBase:
 
 
 def _failing_tests(trials: QuerySet[Trial]) -> list[dict[str, Any]]:
-    """Over each judged trial's latest results. A regrade replaces the result before it."""
-    judged = trials.filter(outcome__in=(Outcome.PASSED, Outcome.FAILED))
+    """Counts failures in each judged trial's latest results. A regrade replaces the result before it."""
+    judged = trials.filter(outcome__in=JUDGED)
     results = VerifierResult.objects.filter(
         attempt__trial__in=judged, attempt__number=F("attempt__trial__attempt_count"), superseded=False
     )
     latest: dict[tuple[int, str], Any] = {}
-    for trial, step, tests in results.order_by("-pk").values_list("attempt__trial", "step", "tests")[
-        :_MOST_VERIFIER_RESULTS
-    ]:
+    newest_first = results.order_by("-pk").values_list("attempt__trial", "step", "tests")
+    for trial, step, tests in newest_first[:_MOST_VERIFIER_RESULTS]:
         latest.setdefault((trial, step), tests)
     runs: Counter[str] = Counter()
     failed_in: dict[str, list[int]] = defaultdict(list)

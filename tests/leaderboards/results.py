@@ -10,9 +10,8 @@ from urllib.parse import urlsplit
 from django.core.management import call_command
 from django.http import QueryDict
 
-from leaderboards.analysis.results import load
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board
 from trials.jobs.lifecycle import next_revision
 from trials.jobs.status.filters import TrialFilter
 from trials.models import Dataset, DatasetVersion, Entry, Job, Lane, Task, Trial
@@ -67,8 +66,8 @@ def change(job, trials, **columns):
     trials.update(revision=next_revision(job.pk), **columns)
 
 
-def rows_of(exclude_errors=False, **scope):
-    return {str(row.entry): row for row in Board(load(Scope(**scope)), exclude_errors).overall.rows}
+def rows_of(**scope):
+    return {str(row.entry): row for row in Leaderboard.of(Scope(**scope)).rows}
 
 
 def export(*arguments):

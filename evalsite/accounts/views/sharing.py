@@ -11,9 +11,9 @@ from django.views.decorators.http import require_safe
 from evalsite.accounts import shares
 from evalsite.accounts.tables import ShareTable
 from evalsite.models import SharedLeaderboard
-from leaderboards.exports import report
+from leaderboards.analysis.public import public_leaderboard
+from leaderboards.exports import report, sheets
 from leaderboards.reports.html.links import Links
-from leaderboards.views import public
 from leaderboards.views.common import explains_bad_input
 from leaderboards.views.forms import Query
 from trials.core.errors import InputError
@@ -39,7 +39,7 @@ def _share(query: Query, by: str) -> SharedLeaderboard:
     if not scope.version and not scope.jobs:
         raise InputError("There is no leaderboard to share yet.")
     # Spelled out: a bare address means "the dataset that ran last", which tomorrow may be a private one.
-    address = Links(scope, query.exclude_errors, query.given["k"]).page("leaderboard", by=query.given["by"])
+    address = Links(scope, query.given["k"]).page("leaderboard", by=query.given["by"])
     share = SharedLeaderboard.objects.create(title=str(scope), query=urlsplit(address).query, by=by)
     activity.record("shared", f"leaderboard {share}")
     return share
@@ -58,11 +58,11 @@ def shared_leaderboard(request: HttpRequest, key: str) -> HttpResponseBase:
     query = shares.query_of(get_object_or_404(SharedLeaderboard, key=key))
     if query is None:
         raise Http404
-    board, by = public.board(query), query.given["by"]
+    board, by = public_leaderboard(query.scope()), query.given["by"]
     if request.GET.get("export") == "csv":
-        sheet = public.sheet(board, by)
+        sheet = sheets.leaderboard([board], by, public=True)
         return csv_download(request, "leaderboard.csv", sheet.header, sheet.rows)
-    context = report.section(board, by, query.given["k"] or board.overall.usual_k)
+    context = {"scope": board.scope, "section": report.section(board, by, query.given["k"])}
     response = render(request, "accounts/shared_leaderboard.html", context)
     response["X-Robots-Tag"] = "noindex"
     return response

@@ -3,6 +3,7 @@ import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from evalsite.management.base import EvalsiteCommand
 from leaderboards.analysis.results import default_versions
 from leaderboards.analysis.scope import CLUSTERINGS, Scope
 from leaderboards.exports import evidence, goose, harbor, packing, sheets
-from leaderboards.exports.formats import FORMATS, KINDS, Choices, write_leaderboard, write_sheet
+from leaderboards.exports.formats import FORMATS, KINDS, ExportOptions, write_leaderboard, write_sheet
 from trials.core.errors import InputError
 from trials.datasets import versions as datasets
 from trials.datasets.dataset_names import Named
@@ -38,11 +39,7 @@ class Command(EvalsiteCommand):
         folders = parser.add_argument_group("for harbor (a job that `harbor view DIR` opens) and evidence (of a trial)")
         folders.add_argument("--to", metavar="DIR", type=Path, help="where to put the new folder")
         folders.add_argument(
-            "--trial",
-            action="append",
-            metavar="ID",
-            type=int,
-            help="the trial whose evidence to write; may be repeated",
+            "--trial", action="append", metavar="ID", type=int, help="write this trial's evidence; may be repeated"
         )
         board = parser.add_argument_group("for a leaderboard")
         board.add_argument("--by", choices=CLUSTERINGS, default="", help="rank within each cluster of tasks")
@@ -71,15 +68,15 @@ class Command(EvalsiteCommand):
                 names = " or ".join(repr(job.name) for job in jobs)
                 raise InputError(f"The job {names} has no task of the dataset {str(one.version or one.dataset)!r}.")
         if kind == "leaderboard":
-            exclude = options["errors"] == "exclude"
-            choices = Choices(format, options["by"], exclude, None, options["layout"], options["pass_rule"])
-            pieces = write_leaderboard(_scopes(jobs, named), choices)
+            scopes = [replace(one, exclude_errors=options["errors"] == "exclude") for one in _scopes(jobs, named)]
+            choices = ExportOptions(format, options["by"], None, options["layout"], options["pass_rule"])
+            pieces = write_leaderboard(scopes, choices)
         else:
             pieces = write_sheet(_sheet(kind, jobs, named), format)
         self._print(pieces)
 
     def _print(self, pieces: Iterator[str]) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # a file's bytes must not depend on the locale or the platform
+        if isinstance(sys.stdout, io.TextIOWrapper):  # The bytes must not depend on the locale or the platform.
             sys.stdout.reconfigure(encoding="utf-8", newline="")
         try:
             for piece in pieces:
@@ -109,7 +106,7 @@ def _find_trial(pk: int) -> Trial:
 
 
 def _scopes(jobs: list[Job], named: list[Named]) -> list[Scope]:
-    """One for each dataset that is named. Else one for the jobs, or one for each dataset that has results."""
+    """Each named dataset gets a leaderboard. With none named, the jobs get one, or else each dataset does."""
     if jobs:
         return [Scope(one.version, one.dataset, jobs) for one in named] or [Scope(jobs=jobs)]
     unversioned = {one.dataset for one in named if not one.version}

@@ -9,7 +9,7 @@ from evalsite.management.base import EvalsiteCommand, leave, system_user
 from evalsite.management.following import Status, note
 from evalsite.management.job_flags import MANY
 from evalsite.management.own_worker import OwnWorker
-from leaderboards.reports.terminal import print_standings
+from leaderboards.reports.terminal import print_leaderboard
 from trials.core.errors import Exit, InputError
 from trials.core.figures import counted, reward
 from trials.core.names import printable
@@ -100,7 +100,7 @@ class Command(EvalsiteCommand):
             self._say(f"Trial {trial_id} stays an error: {why}")
         if not regrade.finished_at:
             self._say(f"It is not finished. Workers go on with it, as does: evalsite regrade {job.pk}")
-        print_standings(job, Console(markup=False, highlight=False))
+        print_leaderboard(job, Console(markup=False, highlight=False))
         if errors := job.trials.filter(outcome=Outcome.ERROR).count():
             self._say(f"{counted(errors, 'trial')} of the job could not be judged.")
         return Exit.DONE if progress.is_whole and not errors else Exit.CANNOT_JUDGE

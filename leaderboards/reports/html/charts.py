@@ -1,100 +1,79 @@
 """The data of the leaderboard's charts. static/leaderboards/charts.js draws them."""
 
-import math
-from collections import defaultdict
 from typing import Any
 
-from leaderboards.analysis.standings import Board, Row
+import numpy as np
+
+from leaderboards.analysis.leaderboard import Leaderboard
+from leaderboards.analysis.rows import Row
 from leaderboards.analysis.tallies import ERROR_REASONS, FAILURE_REASONS
 from leaderboards.reports.html.links import Links
 from trials.core.outcomes import RULES, Outcome, Reason
 from trials.core.statistics import stats
 
-MOST_ENTRIES = 20  # in charts that give each entry a line or a bar
+_MOST_ENTRIES = 20  # This limits the charts that give each entry a line or a bar.
 
 
-def chart_data(board: Board, links: Links | None) -> dict[str, Any]:
-    rows = [row for row in board.overall.rows if row.value is not None]
-    top = rows[:MOST_ENTRIES]
+def chart_data(board: Leaderboard, links: Links) -> dict[str, Any]:
+    rows = [row for row in board.rows if row.ranked_score is not None]
+    top = rows[:_MOST_ENTRIES]
     return {
         "entries": [_entry(row, links) for row in rows],
         "shown": len(top),
-        "curves": max((len([value for value in row.any_of if value is not None]) for row in top), default=0) > 1,
-        "outcomes": _outcomes(board, top),
+        "curves": any(row.pass_at(2) is not None for row in top),
+        "outcomes": _outcomes(top),
         "price": _price(rows),
         "history": _history(board, top, links),
     }
 
 
-def _entry(row: Row, links: Links | None) -> dict[str, Any]:
+def _entry(row: Row, links: Links) -> dict[str, Any]:
     return {
         "name": f"{row.entry} (partial)" if row.partial else str(row.entry),
-        "score": row.value,
+        "score": row.ranked_score,
         "low": row.ci_low,
         "high": row.ci_high,
         "reach": row.score_max if row.errors else None,
         "errors": row.errors,
         "trials": row.trials,
-        "anyOf": row.any_of,
-        "address": links.trials(row.entry.pk) if links else "",
+        "anyOf": [row.pass_at(k + 1) for k in range(len(row.board.pass_curves()))],
+        "address": links.trials(row),
     }
 
 
-def _outcomes(board: Board, rows: list[Row]) -> list[dict[str, Any]]:
+def _outcomes(rows: list[Row]) -> list[dict[str, Any]]:
     def totals(column: str) -> list[int]:
-        return [int(total) for total in board.results[column][[row.position for row in rows]].sum(axis=1)]
+        return [int(row.total(column)) for row in rows]
 
-    failures = {reason: totals(reason) for reason in FAILURE_REASONS}
-    plain = [row.failed - sum(others) for row, *others in zip(rows, *failures.values(), strict=True)]
-    parts = [
-        (Outcome.PASSED, Reason.NONE, "Passed", totals("passed")),
-        (Outcome.FAILED, Reason.NONE, "Failed the tests", plain),
-        *((Outcome.FAILED, reason, f"Failed: {_lower(RULES[reason].title)}", failures[reason]) for reason in failures),
-        *((Outcome.ERROR, reason, f"Error: {_lower(RULES[reason].title)}", totals(reason)) for reason in ERROR_REASONS),
-        (Outcome.CANCELLED, Reason.NONE, "Cancelled after its agent started", totals("stopped")),
-    ]
-    return [
-        {"outcome": outcome, "reason": reason, "title": title, "counts": counts}
-        for outcome, reason, title, counts in parts
-        if any(counts)
-    ]
-
-
-def _lower(title: str) -> str:
-    return title[0].lower() + title[1:]
+    plain = [row.failed - int(sum(map(row.total, FAILURE_REASONS))) for row in rows]
+    parts = [(Outcome.PASSED, Reason.NONE, "Passed", totals("passed"))]
+    parts.append((Outcome.FAILED, Reason.NONE, "Failed the tests", plain))
+    for outcome, reasons in ((Outcome.FAILED, FAILURE_REASONS), (Outcome.ERROR, ERROR_REASONS)):
+        for reason in reasons:
+            title = RULES[reason].title
+            parts.append((outcome, reason, f"{outcome.capitalize()}: {title[0].lower()}{title[1:]}", totals(reason)))
+    parts.append((Outcome.CANCELLED, Reason.NONE, "Cancelled after its agent started", totals("cancelled_midway")))
+    return [dict(zip(("outcome", "reason", "title", "counts"), part, strict=True)) for part in parts if any(part[3])]
 
 
 def _price(rows: list[Row]) -> dict[str, Any] | None:
-    """Dollars for a trial or, where no entry recorded any, tokens. A partial entry's score is not comparable."""
+    """Each ranked entry's cost for a trial or, where no entry recorded any, its tokens."""
     for unit in ("cost", "tokens"):
-        priced = {at: getattr(row, unit).per_trial for at, row in enumerate(rows) if row.rank}
-        priced = {at: price for at, price in priced.items() if price is not None}
-        if any(priced.values()):
-            front = stats.pareto_front(list(priced.values()), [rows[at].value or 0 for at in priced])
-            return {
-                "unit": unit,
-                "entries": list(priced),
-                "prices": list(priced.values()),
-                "unknown": [getattr(rows[at], unit).unknown for at in priced],
-                "front": front,
-            }
+        priced = {at: total for at, row in enumerate(rows) if row.rank and (total := getattr(row, unit)).known}
+        prices, unknown = [one.per_trial for one in priced.values()], [one.unknown for one in priced.values()]
+        if any(prices):
+            front = stats.pareto_front(prices, [rows[at].ranked_score or 0 for at in priced])
+            return {"unit": unit, "entries": list(priced), "prices": prices, "unknown": unknown, "front": front}
     return None
 
 
-def _history(board: Board, rows: list[Row], links: Links | None) -> list[dict[str, Any]]:
-    """Each job's own score, for the entries that ran in more than one with a known date."""
-    scores, tasks = board.results.scores_by_run(board.exclude_errors)
-    low, high = stats.interval(scores, tasks)
-    points: dict[int, list[dict[str, Any]]] = defaultdict(list)
-    for at, (entry, job) in enumerate(board.results.runs()):
-        if job.launched_at and not math.isnan(scores[at]):
-            figures = {"score": scores[at], "low": low[at], "high": high[at], "tasks": int(tasks[at])}
-            when = {
-                "job": job.name,
-                "at": job.launched_at.isoformat(),
-                "partial": int(tasks[at]) < len(board.results.tasks) or bool(job.missing_trials),
-            }
-            points[entry].append(figures | when | {"address": job.get_absolute_url() if links else ""})
-    return [
-        {"entry": at, "points": points[row.position]} for at, row in enumerate(rows) if len(points[row.position]) > 1
-    ]
+def _history(board: Leaderboard, rows: list[Row], links: Links) -> list[dict[str, Any]]:
+    """Each job's own score, for the entries that ran in more than one job with a known date."""
+    points: dict[int, list[dict[str, Any]]] = {row.position: [] for row in rows}
+    for entry, job, score, tasks in board.results.scores_by_job():
+        if entry in points and job.launched_at:
+            low, high = map(float, stats.interval(np.array(score), np.array(tasks)))
+            point = {"score": score, "low": low, "high": high, "tasks": tasks, "job": job.name, "at": job.launched_at}
+            point["partial"] = tasks < len(board.tasks) or bool(job.missing_trials)
+            points[entry].append(point | {"address": job.get_absolute_url() if links.enabled else ""})
+    return [{"entry": at, "points": own} for at, own in enumerate(points.values()) if len(own) > 1]

@@ -8,60 +8,68 @@ from urllib.parse import urlencode
 
 from django.urls import reverse
 
-from leaderboards.analysis.results import Results
+from leaderboards.analysis.leaderboard import Leaderboard
+from leaderboards.analysis.rows import Row
 from leaderboards.analysis.scope import UNLABELLED, Scope, TaskInfo
 from trials.core.outcomes import UNFINISHED, Outcome
-from trials.models import Dataset, Entry
+from trials.models import Dataset
 
-# The filter for the trials that a leaderboard calls errors. It takes in those cancelled after their agent had started.
+# This filter finds what a leaderboard calls errors, which includes trials cancelled after their agent had started.
 ERRORS: dict[str, Any] = {"outcome": (Outcome.ERROR, Outcome.CANCELLED), "counted": 1}
 
 
 @dataclass(frozen=True)
 class Links:
     scope: Scope
-    exclude_errors: bool = False
     k: int | None = None
-    tasks: Sequence[TaskInfo] = ()  # those in the scope
+    tasks: Sequence[TaskInfo] = ()
     left_out: Sequence[TaskInfo] = ()
+    enabled: bool = True  # A report or a shared page leads nowhere, so all of its addresses are empty.
 
     @classmethod
-    def of(cls, results: Results, exclude_errors: bool = False, k: int | None = None) -> "Links":
-        return cls(results.scope, exclude_errors, k, results.tasks, results.left_out)
+    def of(cls, board: Leaderboard, k: int | None = None) -> "Links":
+        return cls(board.scope, k, board.tasks, board.results.left_out)
 
-    def within(self, by: str, cluster: str, tasks: Sequence[TaskInfo]) -> "Links":
+    def narrowed(self, **filters: Any) -> "Links":
+        return replace(self, scope=replace(self.scope, **filters))
+
+    def within(self, by: str, cluster: Leaderboard) -> "Links":
+        own, task = replace(self, tasks=cluster.tasks), cluster.tasks[0]
         if by == "dataset":
-            dataset = Dataset(pk=tasks[0].dataset_id, name=cluster)
-            return replace(self, scope=replace(self.scope, dataset=dataset), tasks=tasks)
+            return own.narrowed(dataset=Dataset(pk=task.dataset_id, name=task.dataset))
         if by == "task":
-            return replace(self, scope=replace(self.scope, tasks=[task.id for task in tasks]), tasks=tasks)
-        return replace(self, scope=replace(self.scope, labels=self.scope.labels | {by: cluster}), tasks=tasks)
+            return own.narrowed(tasks=[task.id])
+        return own.narrowed(labels=self.scope.labels | {by: cluster.cluster})
 
     def page(self, route: str, *arguments: object, **more: object) -> str:
-        """One of the leaderboard's own pages or downloads. An empty value leaves its parameter out."""
-        choices = {"errors": "exclude" if self.exclude_errors else "", "k": self.k}
-        return f"{reverse(route, args=arguments)}?{_encode(self.filters | choices | more)}"
+        """The address of one of the leaderboard's own pages or downloads. An empty value leaves its parameter out."""
+        choices = {"errors": "exclude" if self.scope.exclude_errors else "", "k": self.k}
+        return f"{reverse(route, args=arguments)}?{_encode(self._filters | choices | more)}" if self.enabled else ""
 
-    def trials(self, entry: int | None = None, **more: object) -> str:
-        address = f"{self.entry_trials}{entry}" if entry else f"{reverse('trials')}?{self.trial_query}"
-        return f"{address}&{_encode_again(*more.items())}" if more else address
+    def trials(self, row: Row | None = None, **more: object) -> str:
+        if not self.enabled:
+            return ""
+        address = f"{self._entry_trials}{row.entry.pk}" if row else f"{reverse('trials')}?{self.trial_query}"
+        return f"{address}&{_encode_cached(*more.items())}" if more else address
 
-    def undecided(self, entries: Iterable[Entry]) -> str:
-        """Their trials that have no verdict."""
-        own = replace(self, scope=replace(self.scope, entries=[entry.pk for entry in entries]))
+    def undecided(self, rows: Iterable[Row]) -> str:
+        own = self.narrowed(entries=[row.entry.pk for row in rows])
         return own.trials(outcome=(*ERRORS["outcome"], *UNFINISHED))
 
     @property
     def left_out_trials(self) -> str:
-        scope = replace(self.scope, tasks=[task.id for task in self.left_out], labels={})
-        return Links(scope).trials()
+        return replace(self, left_out=()).narrowed(tasks=[task.id for task in self.left_out], labels={}).trials()
 
     @cached_property
     def trial_query(self) -> str:
         return _encode(self._trial_filters)
 
     @cached_property
-    def filters(self) -> dict[str, object]:
+    def _entry_trials(self) -> str:
+        return f"{reverse('trials')}?{_encode(self._trial_filters | {'entry': ''})}&entry="
+
+    @cached_property
+    def _filters(self) -> dict[str, object]:
         scope = self.scope
         return {
             "version": scope.version and scope.version.pk,
@@ -74,14 +82,9 @@ class Links:
             **scope.labels,
         }
 
-    @cached_property
-    def entry_trials(self) -> str:
-        """An entry's id completes it."""
-        return f"{reverse('trials')}?{_encode(self._trial_filters | {'entry': ''})}&entry="
-
     @property
     def _trial_filters(self) -> dict[str, object]:
-        filters = self.filters | {"visible": "" if self.scope.jobs else 1}
+        filters = self._filters | {"visible": "" if self.scope.jobs else 1}
         filters["without_task"] = [task.id for task in self.left_out]
         # The list of trials has no filter for lacking a label, so it is given the tasks.
         if lacking := [kind for kind, label in self.scope.labels.items() if label == UNLABELLED]:
@@ -89,9 +92,12 @@ class Links:
         return filters
 
 
+NO_LINKS = Links(Scope(), enabled=False)
+
+
 @lru_cache(maxsize=256)
-def _encode_again(*parameters: tuple[str, Hashable]) -> str:
-    """Every row of a table asks for the same few."""
+def _encode_cached(*parameters: tuple[str, Hashable]) -> str:
+    """Every row of a table asks for the same few filters."""
     return _encode(dict(parameters))
 
 

@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 
 from leaderboards.analysis import results
+from leaderboards.analysis.comparison import Comparison
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board
 from tests.trials.importing.results import leaderboard
 from trials.datasets import labels
 from trials.models import Dataset, Entry, Job, Trial
@@ -37,13 +38,12 @@ def test_terminal_bench_leaderboard(load, samples):
         ours = {column: float(exported[entry.agent, entry.model][column]) for column in row}
         assert ours == pytest.approx({column: float(value) for column, value in row.items()}, abs=1e-6), entry
 
-    found = results.load(Scope(version=results.default_versions()[0]))
-    standings = Board(found).overall
-    opus, ob1, gpt5 = standings.rows[:3]
+    version = results.default_versions()[0]
+    opus, ob1, gpt5 = Leaderboard.of(Scope(version=version)).rows[:3]
     for other, gap in [(ob1, (0.02, 0.0448)), (gpt5, (0.0625, 0.0303))]:
-        difference = standings.difference(opus, other)
+        difference = Comparison(opus, other).difference
         assert (difference.mean, difference.se) == pytest.approx(gap, abs=5e-5)
-    assert Board(found, exclude_errors=True).overall.rows[0].entry == ob1.entry
+    assert Leaderboard.of(Scope(version=version, exclude_errors=True)).rows[0].entry == ob1.entry
 
     labelled = labels.from_sheet(Dataset.objects.get(), (folder / "task-labels.csv").read_bytes(), "labels.csv")
     assert labelled.lines == ["Labelled 67 of 80 tasks."]

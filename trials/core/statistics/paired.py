@@ -15,7 +15,7 @@ ALPHA = 0.05
 
 @dataclass(frozen=True)
 class Difference:
-    """The first's score minus the second's. What cannot be known is NaN."""
+    """The first entry's score minus the second's. A figure that cannot be known is NaN."""
 
     tasks: int
     mean: float
@@ -28,7 +28,7 @@ class Difference:
 
     @property
     def leads(self) -> bool:
-        """The first is significantly ahead."""
+        """Whether the first entry is significantly ahead."""
         return self.significant and self.mean > 0
 
     @property
@@ -81,7 +81,7 @@ def all_pairs(rates: Floats, rivals: Floats | None = None) -> Pairs:
 
 
 def from_sums(tasks: Floats, total: Floats, squares: Floats) -> Pairs:
-    """From the sum of the per-task differences, and the sum of their squares."""
+    """Makes the tests from the sum of the per-task differences and the sum of their squares."""
     mean = ratio(total, tasks)
     mean[np.abs(mean) < TOLERANCE] = 0
     spread = squares - tasks * mean**2
@@ -90,14 +90,14 @@ def from_sums(tasks: Floats, total: Floats, squares: Floats) -> Pairs:
 
 
 def _sums_where(values: Floats, tried: Floats) -> Floats:
-    """Each row of values, summed over the tasks that each entry tried. As a rule, that is all of them."""
+    """Sums each row of values over the tasks that each entry tried, which as a rule is all of them."""
     if tried.all():
         return np.repeat(values.sum(axis=1, keepdims=True), len(tried), axis=1)
     return _products(values, tried)
 
 
 def _products(left: Floats, right: Floats) -> Floats:
-    # Not `@`: its threads stall for tens of milliseconds whenever trials keep the machine's cores busy.
+    # The threads behind `@` stall for tens of milliseconds whenever trials keep the machine's cores busy.
     products: Floats = np.einsum("it,jt->ij", left, right)
     return products
 
@@ -125,41 +125,41 @@ def clear_wins(pairs: Pairs) -> Flags:
 
 
 def _deciding_p_values(pairs: Pairs, at: tuple[NDArray[np.intp], ...]) -> Floats:
-    """Exact ones are slow. A t that passes the strictest of Holm's steps gets 0, and one that passes none gets 1."""
+    """Exact p-values are slow, so a t that passes Holm's strictest step gets 0, and one that passes no step gets 1."""
     tasks, t = pairs.tasks[at], np.abs(ratio(pairs.mean[at], pairs.se[at]))
     if not len(t):
         return t
     fewest = np.min(tasks, where=tasks > 1, initial=1e9)
     passes_all = t > critical_t(fewest, ALPHA / len(t))
-    open_question = ~(passes_all | (t < Z_95))
+    unclear = ~(passes_all | (t < Z_95))
     p_values = np.where(passes_all, 0.0, 1.0)
-    p_values[open_question] = pairs.p_values(tuple(index[open_question] for index in at))
+    p_values[unclear] = pairs.p_values(tuple(index[unclear] for index in at))
     return p_values
 
 
 @dataclass(frozen=True)
-class Remedy:
-    """What would make a difference of the present size significant."""
+class SampleSize:
+    """The number of tasks, or else of repeats, that would make a difference of the present size significant."""
 
     tasks: int
-    repeats: int | None  # None: no number of repeats would do, or nothing is known of their noise
+    repeats: int | None  # This is None if no number of repeats would do, or their noise is unknown.
 
 
-def remedy(gap: Difference, rerun_variance: float, repeats: float) -> Remedy | None:
+def sample_size(gap: Difference, rerun_variance: float, repeats: float) -> SampleSize | None:
     """Repeats shrink only `rerun_variance`, the part of a task's variance that comes from chance between runs."""
     if not gap.mean or gap.tasks < 2:
         return None
     if not gap.se:
-        return Remedy(math.ceil(1 - math.log2(ALPHA)), None)
+        return SampleSize(math.ceil(1 - math.log2(ALPHA)), None)
     variance = gap.se**2 * gap.tasks
     tasks = max(gap.tasks + 1, math.ceil(variance * (critical_t(math.inf) / gap.mean) ** 2))
     while critical_t(tasks) * math.sqrt(variance / tasks) >= abs(gap.mean):
         tasks += 1
     if math.isnan(rerun_variance):
-        return Remedy(tasks, None)
+        return SampleSize(tasks, None)
     chance = min(rerun_variance, variance)
     room = gap.tasks * (gap.mean / critical_t(gap.tasks)) ** 2 - (variance - chance)
-    return Remedy(tasks, math.ceil(repeats * chance / room) if room > 0 else None)
+    return SampleSize(tasks, math.ceil(repeats * chance / room) if room > 0 else None)
 
 
 def critical_t(tasks: float, alpha: float = ALPHA) -> float:

@@ -1,4 +1,4 @@
-"""The figures of one entry. Arrays are entries by tasks; NaN is a blank. docs/statistics.md has the formulas."""
+"""The figures of each entry, as docs/statistics.md defines them. Arrays are entries by tasks, and NaN means unknown."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ TOLERANCE = 1e-9
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
-    """Blank where there is nothing to divide by."""
+    """Divides, and gives NaN where there is nothing to divide by."""
     quotient: Floats = top / np.where(bottom > 0, bottom, np.nan)
     return quotient
 
@@ -25,7 +25,7 @@ def task_count(values: Floats) -> Floats:
 
 
 def task_mean(values: Floats) -> Floats:
-    """Tasks weigh the same, and blank ones are left out."""
+    """Tasks weigh the same, and those without a value are left out."""
     return ratio(np.nansum(values, axis=-1), task_count(values))
 
 

@@ -6,7 +6,7 @@ depends only on the sum of the tasks' gaps and the sum of their squares, and gro
 here follow the edge of the region in which those two sums can lie.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -21,20 +21,15 @@ _CELLS_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True)
-class Prospects:
+class TrialCounts:
     """Counts of trials, as entries by tasks. Indexing it indexes each count."""
 
     passed: Floats
-    undecided: Floats  # could still pass or fail
-    trials: Floats  # judged and undecided
+    undecided: Floats  # These could still pass or fail.
+    trials: Floats  # These are the judged and the undecided ones together.
 
-    @classmethod
-    def pair(cls, first: "Prospects", second: "Prospects") -> "Prospects":
-        """From one row of counts for each entry, over the same tasks."""
-        return cls(*(np.stack([getattr(first, count.name), getattr(second, count.name)]) for count in fields(cls)))
-
-    def __getitem__(self, at: Any) -> "Prospects":
-        return Prospects(self.passed[at], self.undecided[at], self.trials[at])
+    def __getitem__(self, at: Any) -> "TrialCounts":
+        return TrialCounts(self.passed[at], self.undecided[at], self.trials[at])
 
     @cached_property
     def worst(self) -> Floats:
@@ -45,26 +40,22 @@ class Prospects:
         return ratio(self.passed + self.undecided, self.trials)
 
 
-def weakest_pairs(prospects: Prospects) -> Pairs:
+def weakest_pairs(counts: TrialCounts) -> Pairs:
     """Each pair's difference at its least significant. It is 0 where either entry could end up level or ahead."""
     # Start with all of the row's undecided trials failing, and all of the column's passing.
-    start = paired.all_pairs(prospects.worst, prospects.best)
+    start = paired.all_pairs(counts.worst, counts.best)
     mean, se = np.where(start.mean > 0, start.mean, 0), start.se.copy()
-    leaders, rivals = _worth_a_search(start, prospects)
-    step = max(_CELLS_AT_ONCE // max(prospects.trials.shape[1], 1), 1)
+    leaders, rivals = _worth_a_search(start, counts)
+    step = max(_CELLS_AT_ONCE // max(counts.trials.shape[1], 1), 1)
     for first in range(0, len(leaders), step):
         at = leader, rival = leaders[first : first + step], rivals[first : first + step]
-        lowest, highest = (
-            prospects.worst[leader] - prospects.best[rival],
-            prospects.best[leader] - prospects.worst[rival],
-        )
-        weakest = _weakest(lowest, highest)
+        weakest = _weakest(counts.worst[leader] - counts.best[rival], counts.best[leader] - counts.worst[rival])
         mean[at], se[at] = weakest.mean, weakest.se
     return Pairs(start.tasks, mean - mean.T, np.where(mean.T > 0, se.T, se))
 
 
-def _worth_a_search(start: Pairs, prospects: Prospects) -> tuple[Any, ...]:
-    """The pairs whose verdict could be other than at the start. Among many entries, a search of all would be slow."""
+def _worth_a_search(start: Pairs, counts: TrialCounts) -> tuple[Any, ...]:
+    """Picks the pairs for which a search could change the answer. To search all pairs of many entries would be slow."""
     tasks, total = start.tasks, start.tasks * start.mean
     squares = start.se**2 * tasks * (tasks - 1) + total * start.mean
     # No gap exceeds 1, so the squares grow at most twice as fast as the sum. That puts a floor under sum² / squares.
@@ -73,13 +64,13 @@ def _worth_a_search(start: Pairs, prospects: Prospects) -> tuple[Any, ...]:
     fewest = np.min(tasks, where=tasks > 1, initial=1e9)
     beyond_doubt = ratio(floor * (tasks - 1), tasks - floor) > paired.critical_t(fewest, strictest) ** 2
     beyond_doubt &= paired.sign_test(tasks) < strictest
-    undecided = prospects.undecided.any(axis=1)
+    undecided = counts.undecided.any(axis=1)
     leads = (start.mean > 0) & (start.mean >= Z_95 * start.se)
     return np.nonzero(leads & ~beyond_doubt & (undecided[:, None] | undecided))
 
 
 def _weakest(lowest: Floats, highest: Floats) -> Pairs:
-    """For rows of gaps that each lie between two bounds, the lower of which add up to more than 0.
+    """Finds the least significant test for each row of gaps, given bounds on each gap. The lower bounds sum to over 0.
 
     Raising gaps in the order of their midpoints, highest first, gives the most squares for each sum. The weakest point
     of that path may lie between two real outcomes, so it can understate the weakest outcome, but never overstates it.
@@ -101,12 +92,12 @@ def _weakest(lowest: Floats, highest: Floats) -> Pairs:
     return Pairs(tasks, weakest.mean, np.where(by_signs, 0, weakest.se))
 
 
-def must_lead(pair: Prospects) -> bool:
+def must_lead(pair: TrialCounts) -> bool:
     """Whether the first of two entries is significantly ahead in every outcome."""
     return weakest_pairs(pair).between(0, 1).leads
 
 
-def could_lead(pair: Prospects) -> bool:
+def could_lead(pair: TrialCounts) -> bool:
     """Whether the first of two entries is significantly ahead in some outcome.
 
     The strongest outcome has each task's gap as near as it can be to one common value. So every such value is tried.
@@ -115,8 +106,8 @@ def could_lead(pair: Prospects) -> bool:
     lowest = pair.worst[0] - pair.best[1]
     steps = []
     for task in np.flatnonzero(pair.undecided.any(axis=0)):
-        counts = zip(pair.undecided[:, task], pair.trials[:, task], strict=True)
-        gains = np.add.outer(*(np.arange(undecided + 1) / trials for undecided, trials in counts))
+        sides = zip(pair.undecided[:, task], pair.trials[:, task], strict=True)
+        gains = np.add.outer(*(np.arange(undecided + 1) / trials for undecided, trials in sides))
         steps += pairwise(lowest[task] + np.unique(gains.round(12)))
     before, after = np.array(sorted(steps, key=sum)).reshape(-1, 2).T
     total = np.cumsum([lowest.sum(), *(after - before)])

@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from leaderboards.reports.gating import gate
-from leaderboards.reports.terminal import print_standings
+from leaderboards.reports.terminal import print_leaderboard
 from tests.leaderboards.results import export, make_version, read_csv, record
 
 pytestmark = pytest.mark.django_db
@@ -43,7 +43,7 @@ def test_the_gate_judges_the_pooled_score_and_shows_each_dataset(job):
 
 
 def test_the_result_table_has_each_dataset_and_the_whole(job):
-    print_standings(job, Console(file=(out := io.StringIO()), width=100))
+    print_leaderboard(job, Console(file=(out := io.StringIO()), width=100))
     lines = re.findall(r"^ (large|small|All datasets|a) +(\S+)", out.getvalue(), re.MULTILINE)
     assert [score if name == "a" else name for name, score in lines] == [
         *("large", "100.0%", "small", "0.0%", "All datasets", "75.0%")
@@ -54,5 +54,5 @@ def test_a_datasets_column_leads_to_its_own_leaderboard(job, admin_client):
     page = admin_client.get(f"/leaderboard/?job={job.pk}").text
     assert "By dataset" in page
     address = html.unescape(re.search(r'<a href="([^"]+)">small</a>', page)[1])
-    rows = admin_client.get(address).context["standings"].rows
-    assert [(str(row.entry), row.value) for row in rows] == [("b", 1), ("a", 0)]
+    rows = admin_client.get(address).context["board"].rows
+    assert [(str(row.entry), row.ranked_score) for row in rows] == [("b", 1), ("a", 0)]

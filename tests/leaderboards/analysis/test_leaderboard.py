@@ -1,18 +1,10 @@
-import io
-
 import pytest
-from rich.console import Console
 
-from leaderboards.analysis import tallies, wording
-from leaderboards.analysis.results import load
+from leaderboards.analysis import wording
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board
-from leaderboards.analysis.verdicts import verdict
-from leaderboards.reports.terminal import print_standings
-from tests import factories
-from tests.leaderboards.results import change, job_of, make_version, record, rows_of
-from trials.jobs.lifecycle import next_revision
-from trials.models import DatasetVersion, Entry, Task, Trial
+from tests.leaderboards.results import job_of, make_version, record, rows_of
+from trials.models import DatasetVersion, Task
 
 pytestmark = pytest.mark.django_db
 
@@ -36,7 +28,10 @@ def test_leaving_errors_out_can_swap_places_and_makes_no_one_partial():
     job = job_of({"steady": "PP PF FF", "unlucky": "PE PF EE"})
     assert [(name, row.rank) for name, row in rows_of(jobs=[job]).items()] == [("steady", 1), ("unlucky", 2)]
     rows = rows_of(jobs=[job], exclude_errors=True)
-    assert [(name, row.rank, row.value) for name, row in rows.items()] == [("unlucky", 1, 0.75), ("steady", 2, 0.5)]
+    assert [(name, row.rank, row.ranked_score) for name, row in rows.items()] == [
+        ("unlucky", 1, 0.75),
+        ("steady", 2, 0.5),
+    ]
 
 
 def test_equal_scores_share_a_rank_and_partial_entries_follow():
@@ -76,8 +71,8 @@ def test_clusters_are_ranked_by_themselves_and_a_task_counts_for_each_tag():
     version = make_version(3, tags=[["x", "y"], ["x"], []])
     record(version, {"a": "P F F", "b": "F - P"})
     found = {
-        standings.cluster: [(str(row.entry), row.rank, row.score) for row in standings.rows]
-        for standings in Board(load(Scope(version=version))).by("tag")
+        board.cluster: [(str(row.entry), row.rank, row.score) for row in board.rows]
+        for board in Leaderboard.of(Scope(version=version)).by("tag")
     }
     assert found == {
         "x": [("a", 1, 0.5), ("b", None, 0)],
@@ -94,54 +89,9 @@ def test_unknown_cost_is_not_zero_and_a_partly_known_sum_says_so():
     assert costs == {"mixed": "≥ $0.50", "priced": "$0.25", "unknown": "—"}
 
 
-def test_standings_follow_a_running_job(tmp_path):
-    job = factories.make_job(tmp_path, tasks=("one", "two"))
-    assert rows_of(jobs=[job])["oracle"].score is None
-    for ending, score in [(factories.PASS, 1), (factories.FAIL, 0.5)]:
-        factories.play(ending)
-        assert rows_of(jobs=[job])["oracle"].score == score
-
-
-@pytest.mark.parametrize("marked", [True, False])
-def test_standings_follow_trials_that_move_to_another_entry(marked):
-    job = job_of({"a": "PP F", "b": "F -"})
-    rows_of(jobs=[job])
-    revision = next_revision(job.pk)
-    job.trials.filter(entry__agent="b").update(entry=Entry.of("a"), repeat=3, revision=revision if marked else 0)
-    assert {name: row.trials for name, row in rows_of(jobs=[job]).items()} == {"a": 4}
-
-
-def test_a_new_process_picks_up_a_stored_tally_and_what_changed_since(monkeypatch, django_assert_num_queries):
-    monkeypatch.setattr(tallies, "_FEWEST_STORED_TRIALS", 1)
-    job = job_of({"a": "P. FF"})
-    tallies.tallies([job])
-    tallies._memory.clear()
-    with django_assert_num_queries(0):
-        tallies.tallies([job])
-    tallies._memory.clear()
-    change(job, Trial.objects.filter(outcome="pending"), outcome="failed")
-    assert rows_of(jobs=[job])["a"].score == 0.25
-
-
-@pytest.mark.parametrize(
-    ("results", "words"),
-    [
-        ({"a": ". ."}, "No trial has a verdict yet."),
-        ({"a": "P F"}, "a scores 50.0% (95% interval 9–91%)."),
-        ({"a": "P F", "b": "F P"}, "a and b are level at 50.0% on these 2 tasks."),
-        ({"a": "P P F", "b": "F P F"}, "too close to call on these 3 tasks"),
-        ({"a": "P " * 10, "b": "F " * 10}, "its lead over b is real on these 10 tasks"),
-        ({"a": "P " * 6, "b": "F " * 6, "c": "F " * 6}, "first place is open"),
-        ({"a": "P .", "b": "F ."}, "a leads with 100.0% so far"),
-    ],
-)
-def test_the_headline_says_who_is_ahead_and_whether_that_is_real(results, words):
-    assert words in verdict(Board(load(Scope(jobs=[job_of(results)]))).overall).headline
-
-
-def test_a_name_is_neither_markup_nor_an_escape_in_the_terminal():
-    out = io.StringIO()
-    print_standings(job_of({"[/bold]\x1b[2J:smile:": "PF"}), Console(file=out, width=100))
-    assert out.getvalue().count("[/bold] [2J:smile:") == 2
-    assert "\x1b" not in out.getvalue()
-    assert "50.0%" in out.getvalue()
+def test_two_spellings_of_a_label_are_one_cluster_and_one_filter():
+    version = make_version(3, category=["games", "Games", "net"])
+    record(version, {"a": "P F F"})
+    found = {board.cluster: board.rows[0].score for board in Leaderboard.of(Scope(version=version)).by("category")}
+    assert found == {"games": 0.5, "net": 0}
+    assert rows_of(version=version, labels={"category": "GAMES"})["a"].score == 0.5

@@ -6,7 +6,7 @@ import pytest
 from rich.console import Console
 
 from leaderboards.reports import reporting
-from leaderboards.reports.terminal import print_standings
+from leaderboards.reports.terminal import print_leaderboard
 from tests import factories
 from tests.leaderboards.results import address_of, export, job_of, read_csv, rows_of, selected, words
 from trials.jobs import lifecycle
@@ -42,7 +42,7 @@ def test_a_row_shows_its_voided_and_cancelled_trials_also_after_a_rerun(tmp_path
     for page in (get("/leaderboard/"), get(f"/jobs/{job.pk}/").partition('id="job-standings"')[2]):
         assert selected(address_of(page, "1 voided")).get() == voided
         assert selected(address_of(page, "1 cancelled")).get() == cancelled
-    print_standings(job, Console(file=(terminal := io.StringIO())))
+    print_leaderboard(job, Console(file=(terminal := io.StringIO())))
     for text in (
         terminal.getvalue(),
         export("leaderboard", "--format", "md"),

@@ -2,9 +2,8 @@
 
 import pytest
 
-from leaderboards.analysis.results import load
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board
 from tests.leaderboards.results import address_of, export, make_version, read_csv, record, rows_of, selected, words
 
 pytestmark = pytest.mark.django_db
@@ -105,5 +104,12 @@ def test_two_contents_of_one_name_are_never_pooled():
     version = make_version(2, checksum=["aaaa", "bbbb"])
     version.tasks.update(name="same")
     record(version, {"a": "P F"})
-    found = {one.cluster: one.rows[0].score for one in Board(load(Scope(version=version))).by("task")}
+    found = {one.cluster: one.rows[0].score for one in Leaderboard.of(Scope(version=version)).by("task")}
     assert found == {"same (aaaa)": 1, "same (bbbb)": 0}
+
+
+def test_a_later_run_of_equal_weight_leaves_the_first_its_rank():
+    version = make_version(4)
+    record(version, {"first": "P P F"})
+    record(version, {"stray": "P P - P"})
+    assert list(ranked(version=version)) == ["first"]

@@ -135,6 +135,21 @@ def test_an_unfinished_import_cannot_be_judged():
         assert (result.exit_code, "lacks 6 planned trials" in result.sentence) == (3, True)
 
 
+def test_an_import_that_lacks_a_whole_entry_cannot_be_judged():
+    assert gate(job_of({"a": "P P"}, missing_trials=2)).exit_code == 3
+
+
+def test_a_task_of_the_job_that_an_entry_lacks_is_no_free_pass():
+    result = gate(job_of({"whole": "P P P", "short": "P P -"}))
+    assert (result.exit_code, "short has 1 missing trial" in result.sentence) == (3, True)
+
+
+def test_a_doubtful_drop_names_the_reruns_that_would_settle_it():
+    version = make_version(8)
+    new, old = record(version, {"a": "E " * 8}, name="new"), record(version, {"a": "P " * 8})
+    assert "To settle it, re-run 8 errors of a in new, on t0" in gate(new, baseline=old).sentence
+
+
 def test_the_command_exits_with_the_code_and_adds_to_the_step_summary(tmp_path, monkeypatch):
     summary = tmp_path / "summary.md"
     summary.write_text("earlier step\n")

@@ -122,8 +122,8 @@ def test_holm_steps_down_and_stops_at_the_first_miss():
 
 def test_repeats_can_settle_only_noise_between_runs():
     gap = paired.Difference(tasks=50, mean=0.05, se=0.04, p_value=0.2)  # a variance of 0.08 a task
-    assert paired.remedy(gap, rerun_variance=0.075, repeats=2) == paired.Remedy(tasks=126, repeats=6)
-    assert paired.remedy(gap, rerun_variance=0.01, repeats=2) == paired.Remedy(tasks=126, repeats=None)
+    assert paired.sample_size(gap, rerun_variance=0.075, repeats=2) == paired.SampleSize(tasks=126, repeats=6)
+    assert paired.sample_size(gap, rerun_variance=0.01, repeats=2) == paired.SampleSize(tasks=126, repeats=None)
 
 
 def test_the_pareto_front_drops_what_costs_more_for_no_more():

@@ -7,11 +7,10 @@ import pytest
 from rich.console import Console
 
 from leaderboards.analysis import wording
-from leaderboards.analysis.results import load
+from leaderboards.analysis.conclusion import conclusion
+from leaderboards.analysis.leaderboard import Leaderboard
 from leaderboards.analysis.scope import Scope
-from leaderboards.analysis.standings import Board
-from leaderboards.analysis.verdicts import verdict
-from leaderboards.reports.terminal import print_standings
+from leaderboards.reports.terminal import print_leaderboard
 from tests.evalsite.accounts.people import with_token
 from tests.leaderboards.results import (
     address_of,
@@ -28,8 +27,8 @@ from tests.leaderboards.results import (
 pytestmark = pytest.mark.django_db
 
 
-def verdict_of(results, exclude_errors=False):
-    return verdict(Board(load(Scope(jobs=[job_of(results)])), exclude_errors).overall)
+def conclusion_of(results, exclude_errors=False):
+    return conclusion(Leaderboard.of(Scope(jobs=[job_of(results)], exclude_errors=exclude_errors)))
 
 
 @pytest.fixture
@@ -38,7 +37,7 @@ def outage():
 
 
 def test_no_view_calls_a_lead_over_a_service_that_was_down_real(outage, get):
-    print_standings(outage, Console(file=(terminal := io.StringIO())))
+    print_leaderboard(outage, Console(file=(terminal := io.StringIO())))
     views = [get("/leaderboard/"), get(f"/jobs/{outage.pk}/"), get("/compare/"), terminal.getvalue()]
     views += [export("leaderboard", "--format", format) for format in ("md", "html")]
     for text in map(words, views):
@@ -73,26 +72,26 @@ def test_rank_ranges_stay_open_and_say_how_they_stand_as_scored(outage, get):
     [
         ("FEEEE " * 8, "re-run 32 errors of b"),
         ("FXXXX " * 8, "resume 32 cancelled trials of b"),
-        ("F.... " * 8, "wait for 32 trials of b"),
+        ("F.... " * 8, "wait for 32 unfinished trials of b"),
         ("FCCCC " * 8, ""),
         ("FFFFE " * 8, ""),
     ],
 )
 def test_every_kind_of_undecided_trial_counts_in_both_views(rival, to_settle, exclude_errors):
-    found = verdict_of({"a": "PPPPF " * 8, "b": rival}, exclude_errors)
+    found = conclusion_of({"a": "PPPPF " * 8, "b": rival}, exclude_errors)
     assert ("is real" in found.headline) == (not to_settle) == (not found.to_settle)
     assert to_settle in found.to_settle
 
 
 def test_leaving_out_the_leaders_own_errors_earns_no_real_lead():
-    found = verdict_of({"a": "PEEE " * 8, "b": "PPFF " * 8}, exclude_errors=True)
+    found = conclusion_of({"a": "PEEE " * 8, "b": "PPFF " * 8}, exclude_errors=True)
     assert found.headline.startswith("a leads with 100.0%. As scored it is ahead of b")
     assert "re-run 24 errors of a" in found.to_settle
 
 
 def test_reruns_are_named_for_a_close_call_only_if_they_could_settle_it():
-    assert verdict_of({"a": "P " * 8, "b": "P " * 7 + "E"}).to_settle == ""
-    assert "7 errors of a" in verdict_of({"a": "P " + "E " * 7, "b": "F " * 8}).to_settle
+    assert conclusion_of({"a": "P " * 8, "b": "P " * 7 + "E"}).to_settle == ""
+    assert "7 errors of a" in conclusion_of({"a": "P " + "E " * 7, "b": "F " * 8}).to_settle
 
 
 def test_two_jobs_differ_really_only_if_their_errors_cannot_undo_it(get):
@@ -108,10 +107,64 @@ def test_two_jobs_differ_really_only_if_their_errors_cannot_undo_it(get):
 
 @pytest.mark.parametrize(("steady", "erratic"), ["bc", "cb"])
 def test_the_headline_names_the_closest_of_two_rivals_that_tie(steady, erratic):
-    found = verdict_of({"a": "PPPF " * 8, steady: "PPFF " * 8, erratic: "PPPP FFFF " * 4})
+    found = conclusion_of({"a": "PPPF " * 8, steady: "PPFF " * 8, erratic: "PPPP FFFF " * 4})
     assert f"against {erratic} it is too close to call" in found.headline
 
 
 def test_the_closest_rival_may_be_last_as_scored():
-    found = verdict_of({"a": "P " * 20, "b": "F " * 19 + "P", "c": "E " * 20})
+    found = conclusion_of({"a": "P " * 20, "b": "F " * 19 + "P", "c": "E " * 20})
     assert "As scored it is ahead of c" in found.headline
+
+
+@pytest.mark.parametrize(
+    ("results", "said"),
+    [
+        ({"a": ". ."}, "No trial has a verdict yet."),
+        ({"a": "P F"}, "a scores 50.0% (95% interval 9–91%)."),
+        ({"a": "P F", "b": "F P"}, "a and b are level at 50.0% on these 2 tasks."),
+        ({"a": "P P F", "b": "F P F"}, "too close to call on these 3 tasks"),
+        ({"a": "P " * 10, "b": "F " * 10}, "its lead over b is real on these 10 tasks"),
+        ({"a": "P " * 6, "b": "F " * 6, "c": "F " * 6}, "first place is open"),
+        ({"a": "P .", "b": "F ."}, "a leads with 100.0% so far"),
+    ],
+)
+def test_the_headline_says_who_is_ahead_and_whether_that_is_real(results, said):
+    assert said in conclusion_of(results).headline
+
+
+def test_an_entry_whose_service_went_down_midway_keeps_first_place_open(get):
+    job = record(make_version(8, category=["net"] * 8), {"a": "P " * 8, "b": "F " * 8, "paused": "E " * 7 + "."})
+    assert wording.rank_range(rows_of(jobs=[job])["a"]) == "1–2"
+    page = words(get("/leaderboard/?by=category"))
+    assert "re-run 7 errors of paused, and wait for 1 unfinished trial of paused" in page
+    assert "Only as scored" in page
+
+
+def test_an_entry_that_will_never_have_every_task_widens_no_range():
+    rows = rows_of(jobs=[job_of({"a": "P " * 8, "b": "F " * 8, "cancelled": "E " + "C " * 7, "short": "E ."})])
+    assert [wording.rank_range(row) for row in rows.values()] == ["1", "2", "—", "—"]
+
+
+def test_no_lead_over_an_unfinished_import_is_real(get):
+    version = make_version(8)
+    record(version, {"a": "P " * 8}, missing=2)
+    record(version, {"b": "F " * 8}, missing=32)
+    for page in ("/leaderboard/", "/compare/"):
+        text = words(get(page))
+        assert "As scored" in text
+        assert "To settle it, import 2 missing trials of a and 32 missing trials of b." in text
+
+
+def test_partial_entries_are_corrected_for_their_number_too():
+    found = conclusion_of({"a": "P " * 6 + "C", "b": "F " * 6 + "C", "c": "F " * 6 + "C"})
+    assert "first place is open" in found.headline
+
+
+def test_a_leader_that_is_behind_on_the_common_tasks_is_not_too_close_to_call():
+    found = conclusion_of({"a": "F " * 8 + "P " * 30 + "- " * 30, "b": "P " * 8 + "- " * 30 + "F " * 30})
+    assert found.headline.startswith("a leads with 78.9%. a is behind b on these 8 tasks")
+
+
+def test_the_headline_names_the_leader_when_its_rival_has_no_score():
+    found = conclusion_of({"a": "P " * 8, "down": "E " * 8}, exclude_errors=True)
+    assert found.headline == "a leads with 100.0%. a and down have no scored task in common."

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from trials.core.statistics import paired, undecided
-from trials.core.statistics.undecided import Prospects
+from trials.core.statistics.undecided import TrialCounts
 
 
-def prospects_of(*entries):
+def counts_of(*entries):
     tasks = [words.split() for words in entries]
-    counts = (lambda word: word.count("P"), lambda word: word.count("E"), len)
-    return Prospects(*(np.array([[count(word) for word in row] for row in tasks], float) for count in counts))
+    counters = (lambda word: word.count("P"), lambda word: word.count("E"), len)
+    return TrialCounts(*(np.array([[count(word) for word in row] for row in tasks], float) for count in counters))
 
 
 def every_outcome(pair):
@@ -36,7 +36,7 @@ def random_pairs(count):
         errors = np.zeros(shape, int)
         for cell in zip(random.integers(2, size=3), random.integers(shape[1], size=3), strict=True):
             errors[cell] = random.integers(trials[cell] - passed[cell] + 1)
-        yield Prospects(passed.astype(float), errors.astype(float), trials.astype(float))
+        yield TrialCounts(passed.astype(float), errors.astype(float), trials.astype(float))
 
 
 def test_the_searches_agree_with_trying_every_outcome():
@@ -56,7 +56,7 @@ def test_the_searches_agree_with_trying_every_outcome():
 
 
 def test_a_lead_can_hold_at_both_extremes_and_not_between_them():
-    pair = prospects_of("PFFFFFFFFF " * 3 + "PEEEEEEEEE " * 3, "FFFFFFFFFF " * 6)
+    pair = counts_of("PFFFFFFFFF " * 3 + "PEEEEEEEEE " * 3, "FFFFFFFFFF " * 6)
     assert paired.difference(pair.worst[0], pair.best[1]).leads
     assert paired.difference(pair.best[0], pair.worst[1]).leads
     assert not every_outcome(pair).all()
@@ -69,9 +69,9 @@ def test_skipping_the_search_for_clear_pairs_changes_no_rank(tasks, monkeypatch)
     trials = np.full((15, tasks), 10.0)
     passed = random.binomial(10, random.random((15, 1)), trials.shape)
     errors = random.binomial(10 - passed, 0.8) * (random.random(trials.shape) < 0.1)
-    prospects = Prospects(passed.astype(float), errors.astype(float), trials)
-    quick = paired.clear_wins(undecided.weakest_pairs(prospects))
-    monkeypatch.setattr(undecided, "_worth_a_search", lambda start, prospects: np.nonzero(start.mean > 0))
+    counts = TrialCounts(passed.astype(float), errors.astype(float), trials)
+    quick = paired.clear_wins(undecided.weakest_pairs(counts))
+    monkeypatch.setattr(undecided, "_worth_a_search", lambda start, counts: np.nonzero(start.mean > 0))
     monkeypatch.setattr(undecided, "_CELLS_AT_ONCE", 500)
-    assert (quick == paired.clear_wins(undecided.weakest_pairs(prospects))).all()
+    assert (quick == paired.clear_wins(undecided.weakest_pairs(counts))).all()
     assert quick.any() or tasks == 4

@@ -1,0 +1,147 @@
+"""Two rows, of one leaderboard or of two, on the tasks that both were scored on."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from leaderboards.analysis import wording
+from leaderboards.analysis.results import Results
+from leaderboards.analysis.rows import Row
+from leaderboards.analysis.scope import TaskInfo
+from trials.core.figures import counted
+from trials.core.statistics import paired, stats, undecided
+from trials.core.statistics.stats import Floats
+from trials.models import Job
+
+_VERBS = {"error": "re-run", "cancelled trial": "resume", "unfinished trial": "wait for", "missing trial": "import"}
+
+
+class TaskScore(NamedTuple):
+    rate: float
+    passed: int
+    counted: int
+    errors: int
+
+
+class TaskPair(NamedTuple):
+    task: TaskInfo
+    a: TaskScore
+    b: TaskScore
+    gap: float
+
+
+class Comparison:
+    def __init__(self, a: Row, b: Row, jobs: Sequence[Job | None] = (None, None)) -> None:
+        """A side's job, if it is given, becomes part of its name."""
+        self.a, self.b = self.rows = a, b
+        self.names = [f"{row.entry} in {job}" if job else str(row.entry) for row, job in zip((a, b), jobs, strict=True)]
+        ids = ([task.id for task in row.board.tasks] for row in self.rows)
+        _, in_a, in_b = np.intersect1d(*ids, return_indices=True)
+        self._positions = a.board.positions[in_a], b.board.positions[in_b]
+        parts = (self._grid(attrgetter(f"counts.{name}")) for name in ("passed", "undecided", "trials"))
+        self.counts = undecided.TrialCounts(*parts)
+        self._shared = (self.counts.trials > 0).all(axis=0)
+        rates = self._grid(attrgetter("rates"))
+        self._scored = ~np.isnan(rates).any(axis=0)
+        self.difference = paired.difference(*rates)
+        self.scores = [float(side.mean()) if side.size else None for side in rates[:, self._scored]]
+        self.errors = self._grid(itemgetter("errors"))[:, self._shared].sum(axis=1).astype(int).tolist()
+        # Nothing says which tasks an unfinished import lacks trials of, so no outcome can be ruled out.
+        self.missing = [row.missing if row.partial else 0 for row in self.rows]
+
+    def _grid(self, pick: Callable[[Results], Floats]) -> Floats:
+        """Takes each side's row of a grid of its results, cut to the tasks that both leaderboards have."""
+        sides = zip(self.rows, self._positions, strict=True)
+        return np.stack([pick(row.board.results)[row.position, positions] for row, positions in sides])
+
+    def _tasks(self, which: stats.Flags) -> list[TaskInfo]:
+        return [self.a.board.results.tasks[at] for at in self._positions[0][which]]
+
+    @property
+    def left_out(self) -> int:
+        """The number of tasks that have a score on one side only, or trials and no score."""
+        sides = ((row.board.results.tasks, row.board.results["planned"][row.position]) for row in self.rows)
+        return len({tasks[at].id for tasks, planned in sides for at in np.flatnonzero(planned)}) - self.difference.tasks
+
+    @cached_property
+    def holds(self) -> bool:
+        """Whether the gap is significant as scored, and however the trials without a verdict turn out."""
+        leader_first = self.counts if self.difference.mean > 0 else self.counts[::-1]
+        return self.difference.significant and not any(self.missing) and undecided.must_lead(leader_first)
+
+    @property
+    def sentence(self) -> str:
+        a, b = self.names
+        if not self.difference.tasks:
+            return f"{a} and {b} have no scored task in common."
+        tasks, gap = wording.these_tasks(self.difference.tasks), wording.gap(self.difference)
+        if not self.difference.significant:
+            return f"{a} and {b} are too close to call on {tasks} ({gap})."
+        stands = f"{a} is {'ahead of' if self.difference.mean > 0 else 'behind'} {b} on {tasks}"
+        return f"{stands} ({gap})." if self.holds else f"As scored, {stands}, but {wording.MAY_NOT_HOLD} ({gap})."
+
+    @cached_property
+    def to_settle(self) -> str:
+        """Names the re-runs, if they could change whether the gap is real."""
+        if self.holds or not self.reruns:
+            return ""
+        could_lead = map(undecided.could_lead, (self.counts, self.counts[::-1]))
+        return self.reruns if self.difference.significant or any(self.missing) or any(could_lead) else ""
+
+    @cached_property
+    def reruns(self) -> str:
+        """Says what it takes to give every trial of the common tasks a verdict."""
+        steps = []
+        for kind, verb in _VERBS.items():
+            totals = self.missing if kind == "missing trial" and any(self.missing) else self._undecided(kind)
+            if whose := [f"{counted(n, kind)} of {name}" for name, n in zip(self.names, totals, strict=True) if n]:
+                steps.append(f"{verb} {' and '.join(whose)}")
+        tasks = sorted(task.name for task in self._tasks(self._shared & self.counts.undecided.any(axis=0)))
+        where = f", on {wording.some(tasks)}" if tasks and not any(self.missing) else ""
+        return f"To settle it, {', and '.join(steps)}{where}." if steps else ""
+
+    def _undecided(self, kind: str) -> list[int]:
+        return [int(side[self._shared].sum()) for side in self._grid(lambda results: results.undecided[kind])]
+
+    @cached_property
+    def pairs(self) -> list[TaskPair]:
+        """The scored tasks, with the largest gap first."""
+        picks = itemgetter("passed"), attrgetter("counted"), itemgetter("errors")
+        counts = np.stack([self._grid(pick)[:, self._scored] for pick in picks]).T.astype(int).tolist()
+        pairs = []
+        for task, sides in zip(self._tasks(self._scored), counts, strict=True):
+            a, b = (TaskScore(passed / trials, passed, trials, errors) for passed, trials, errors in sides)
+            pairs.append(TaskPair(task, a, b, round(a.rate - b.rate, 12)))
+        return sorted(pairs, key=lambda pair: (-abs(pair.gap), pair.task.name))
+
+    @property
+    def outlook(self) -> str:
+        """Says whether more repeats could settle a close call, or only more tasks."""
+        gap = self.difference
+        if gap.significant or not gap.tasks or self.to_settle:
+            return ""
+        if gap.tasks < 2:
+            return "One task cannot settle it: only more tasks can."
+        passed, trials = (self._grid(pick)[:, self._scored] for pick in (itemgetter("passed"), attrgetter("counted")))
+        noise, repeats = float(stats.rerun_variance(passed, trials).sum(axis=0).mean()), float(1 / np.mean(1 / trials))
+        needed = paired.sample_size(gap, noise, repeats)
+        if needed is None:
+            return "Their scores are level, so there is no gap for more repeats or tasks to confirm."
+        tasks = f"about {needed.tasks:,} tasks like these"
+        if np.isnan(noise):
+            return (
+                f"If the gap is real, {tasks} would show it. Whether more repeats could is unknown until "
+                "every task has at least two."
+            )
+        if needed.repeats is None:
+            return (
+                "More repeats cannot settle it: the gap changes too much from task to task. "
+                f"Only more tasks can: if the gap is real, {tasks} would show it."
+            )
+        return (
+            f"More repeats could settle it: if the gap is real, about {needed.repeats:,} trials of each task "
+            f"(now {repeats:.3g}) would show it, as would {tasks}."
+        )

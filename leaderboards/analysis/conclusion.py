@@ -1,0 +1,97 @@
+"""What a leaderboard comes to: who is ahead, whether that is real, and what would settle it."""
+
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from leaderboards.analysis import wording
+from leaderboards.analysis.comparison import Comparison
+from leaderboards.analysis.leaderboard import Leaderboard
+from leaderboards.analysis.rows import Row
+from leaderboards.analysis.wording import percent
+from trials.core.figures import counted
+from trials.core.statistics.stats import TOLERANCE
+
+REAL = "Yes"
+AS_SCORED = "Only as scored"
+TOO_CLOSE = "Too close to call"
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    headline: str
+    named: tuple[Row, ...] = ()
+    to_settle: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.to_settle}".strip()
+
+
+def conclusion(board: Leaderboard) -> Conclusion:
+    if not board.candidates:
+        return Conclusion("No trial has a verdict yet.")
+    leader, rival = board.candidates[0], board.closest_rival
+    score = percent(leader.ranked_score) + (" so far" if board.total("unfinished") else "")
+    if rival is None:
+        alone = ", and is the only entry that has all of the tasks" if len(board.rows) > 1 and leader.rank else ""
+        return Conclusion(f"{leader.entry} scores {score} (95% interval {wording.interval(leader)}){alone}.", (leader,))
+    comparison = Comparison(leader, rival)
+    first_only_as_scored = board.rank_ranges_as_scored[leader][1] == 1 < board.rank_ranges[leader][1]
+    to_settle = comparison.reruns if first_only_as_scored else comparison.to_settle
+    return Conclusion(_headline(comparison, score), (leader, rival), to_settle)
+
+
+def _headline(comparison: Comparison, score: str) -> str:
+    (leader, rival), difference = comparison.rows, comparison.difference
+    tasks, gap = wording.these_tasks(difference.tasks), wording.gap(difference)
+    leads = f"{leader.entry} leads with {score}"
+    # A score is a mean over the entry's own tasks, so the leader can be behind on those that both have.
+    if not difference.tasks or (difference.significant and not difference.leads):
+        return f"{leads}. {comparison.sentence}"
+    if not difference.significant and percent(leader.ranked_score) == percent(rival.ranked_score):
+        return f"{leader.entry} and {rival.entry} are level at {score} on {tasks}."
+    if not difference.significant:
+        return f"{leads}, but against {rival.entry} it is too close to call on {tasks} ({gap})."
+    if not comparison.holds:
+        return f"{leads}. As scored it is ahead of {rival.entry} on {tasks}, but {wording.MAY_NOT_HOLD} ({gap})."
+    if leader.board.rank_ranges[leader][1] > 1:
+        return f"{leads}, ahead of {rival.entry} ({gap}), but among this many entries first place is open."
+    return f"{leads}, and its lead over {rival.entry} is real on {tasks} ({gap})."
+
+
+def lead(board: Leaderboard) -> str:
+    """Says in a few words whether first place is real."""
+    if not board.ranked or not board.ranked[0].ranked_score or len(board.tested) < 2:
+        return ""
+    if board.ranked[0].rank_range() == (1, 1):
+        return REAL
+    if board.ranked[0].rank_range(as_scored=True) == (1, 1):
+        return AS_SCORED
+    return f"No: {board.could_be_first} could be first" if board.could_be_first > 1 else TOO_CLOSE
+
+
+def leaders(board: Leaderboard) -> list[Row]:
+    """The rows that share the best score, unless that is 0."""
+    best = board.candidates[0].ranked_score or 0
+    return [row for row in board.candidates if row.ranked_score and best - row.ranked_score < TOLERANCE]
+
+
+def mean_score(board: Leaderboard) -> float:
+    return fmean(row.ranked_score or 0 for row in board.candidates)
+
+
+def errors_note(board: Leaderboard) -> str:
+    """Says who would be first if errors counted the other way, unless it is the same entry."""
+    if not board.ranked or not board.total("errors"):
+        return ""
+    scope = replace(board.scope, exclude_errors=not board.scope.exclude_errors)
+    first = [row for row in Leaderboard(replace(board.results, scope=scope)).ranked if row.rank == 1]
+    if not first or any(row.entry == board.ranked[0].entry for row in first):
+        return ""
+    how = "left out" if scope.exclude_errors else "counted as not passed"
+    return f"With errors {how}, {first[0].entry} comes first, with {percent(first[0].ranked_score)}."
+
+
+def reruns_note(board: Leaderboard) -> str:
+    """Says what re-runs could do for the entry that they could take furthest."""
+    row = max((row for row in board.ranked if row.errors), key=lambda row: row.score_max or 0, default=None)
+    return f"{row.entry} could reach {percent(row.score_max)} after {counted(row.errors, 're-run')}." if row else ""

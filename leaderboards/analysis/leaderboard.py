@@ -1,0 +1,161 @@
+"""Ranks the entries of some results, over all tasks or one cluster of them.
+
+A figure is computed for all entries at once, and only when a row first asks for it.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from leaderboards.analysis import entry_differences
+from leaderboards.analysis.results import Results, load
+from leaderboards.analysis.rows import Row
+from leaderboards.analysis.scope import Scope, clusters
+from trials.core.statistics import paired, stats, undecided
+from trials.core.statistics.stats import Flags, Floats, ratio, task_mean
+from trials.models import Entry
+
+
+class Leaderboard:
+    def __init__(self, results: Results, cluster: str = "", positions: Sequence[int] | None = None) -> None:
+        """`positions` are those of the cluster's tasks in `results.tasks`."""
+        self.results, self.scope, self.cluster = results, results.scope, cluster
+        self.positions = np.arange(len(results.tasks)) if positions is None else np.array(positions)
+        self.tasks = [results.tasks[at] for at in self.positions.tolist()]
+        self._columns = slice(None) if positions is None else self.positions  # A slice copies nothing.
+        self._counted, self._rates = results.counted[:, self._columns], results.rates[:, self._columns]
+        self._totals: dict[str, list[float]] = {}
+        self._curves: list[tuple[Floats, Floats]] = []
+        self._further_curves = stats.pass_curves(self._grid("passed"), self._counted)
+        self.rows = self._ranked_rows()
+        self.ranked = [row for row in self.rows if row.rank]
+        # While no entry has every task, as early in a job, the partial ones are compared instead.
+        self.candidates = self.ranked or [row for row in self.rows if row.ranked_score is not None]
+
+    @classmethod
+    def of(cls, scope: Scope) -> "Leaderboard":
+        return cls(load(scope))
+
+    def by(self, clustering: str) -> Iterator["Leaderboard"]:
+        return (Leaderboard(self.results, *cluster) for cluster in clusters(self.results.tasks, clustering).items())
+
+    def _grid(self, column: str) -> Floats:
+        return self.results[column][:, self._columns]
+
+    def _ranked_rows(self) -> list[Row]:
+        """The best come first, then the partial ones, then those without a score. Equal scores share a rank."""
+        finished, means = self._grid("finished") > 0, task_mean(self._rates)
+        # Whatever else an unfinished import lacks, it takes nothing from a single task that it has.
+        one_task = len(self.tasks) == 1 and bool(self.scope.tasks or len(self.results.tasks) > 1)
+        partial = ~(finished if one_task else self.results.done[:, self._columns]).all(axis=1)
+        figures = zip(means.tolist(), finished.sum(axis=1).tolist(), partial.tolist(), strict=True)
+        rows = [Row(self, at, *own) for at, own in enumerate(figures) if self.totals("planned")[at]]
+        scores, names = np.round(np.nan_to_num(means, nan=-1), 9).tolist(), self.results.entry_names
+        rows.sort(key=lambda row: (scores[row.position] < 0, row.partial, -scores[row.position], names[row.position]))
+        first_with: dict[float, int] = {}
+        for place, row in enumerate(rows, 1):
+            if not row.partial and row.ranked_score is not None:
+                row.rank = first_with.setdefault(scores[row.position], place)
+        return rows
+
+    def totals(self, column: str) -> list[float]:
+        """Adds up a column of the tallies over these tasks, for each entry."""
+        if column not in self._totals:
+            self._totals[column] = self._grid(column).sum(axis=1).tolist()
+        return self._totals[column]
+
+    def total(self, column: str) -> int:
+        return int(sum(self.totals(column)))
+
+    @cached_property
+    def figures(self) -> dict[str, Floats]:
+        """The three scores are fixed. The other figures follow the choice of how errors count."""
+        passed, finished, errors = map(self._grid, ("passed", "finished", "errors"))
+        ci_low, ci_high = stats.interval(task_mean(self._rates), stats.task_count(self._rates))
+        return {
+            "score": task_mean(ratio(passed, finished)),
+            "score_judged": task_mean(ratio(passed, finished - errors)),
+            "score_max": task_mean(ratio(passed + errors, finished)),
+            "se_tasks": stats.se_tasks(self._rates),
+            "se_rerun": stats.se_rerun(passed, self._counted),
+            "ci_low": ci_low,
+            "ci_high": ci_high,
+            "mean_reward": task_mean(ratio(self._grid("rewards"), self._counted)),
+        }
+
+    def pass_curves(self, k: int | None = None) -> list[tuple[Floats, Floats]]:
+        """pass@k and pass^k from 1 up to at least this k, or as far as they go."""
+        self._curves += islice(self._further_curves, k and max(k - len(self._curves), 0))
+        return self._curves
+
+    @cached_property
+    def usual_k(self) -> int:
+        """The largest k that every candidate has a pass@k for."""
+        counted = self._counted[[row.position for row in self.candidates]]
+        return int(counted[counted > 0].min()) if counted.any() else 1
+
+    @property
+    def repeats(self) -> int:
+        """The most trials that any entry has or awaits on one task."""
+        return int(np.max(self._grid("finished") + self._grid("unfinished"), initial=1))
+
+    @cached_property
+    def datasets(self) -> list[str]:
+        return sorted({task.dataset for task in self.tasks})
+
+    @cached_property
+    def distinctions(self) -> dict[Entry, str]:
+        return entry_differences.distinctions(self.results.entries)
+
+    @cached_property
+    def tested(self) -> list[Row]:
+        """The rows that are tested against each other: the candidates, and those that could yet get a rank."""
+        due = (self.results.done[:, self._columns] | (self._grid("unfinished") > 0)).all(axis=1)
+        candidates = set(self.candidates)
+        return [row for row in self.rows if row in candidates or not row.partial or due[row.position]]
+
+    @cached_property
+    def _pairs(self) -> paired.Pairs:
+        return paired.all_pairs(self._rates[[row.position for row in self.tested]])
+
+    @cached_property
+    def _weakest_pairs(self) -> paired.Pairs:
+        counts = self.results.counts[:, self._columns][[row.position for row in self.tested]]
+        return undecided.weakest_pairs(counts) if counts.undecided.any() else self._pairs
+
+    @cached_property
+    def _wins_as_scored(self) -> Flags:
+        return paired.clear_wins(self._pairs)
+
+    @cached_property
+    def _wins(self) -> Flags:
+        return self._wins_as_scored & paired.clear_wins(self._weakest_pairs)
+
+    @cached_property
+    def rank_ranges(self) -> dict[Row, tuple[int, int]]:
+        return self._ranges(self._wins)
+
+    @cached_property
+    def rank_ranges_as_scored(self) -> dict[Row, tuple[int, int]]:
+        return self._ranges(self._wins_as_scored)
+
+    def _ranges(self, wins: Flags) -> dict[Row, tuple[int, int]]:
+        best, worst = (1 + wins.sum(axis=0)).tolist(), (len(wins) - wins.sum(axis=1)).tolist()
+        return dict(zip(self.tested, zip(best, worst, strict=True), strict=True))
+
+    @property
+    def could_be_first(self) -> int:
+        return sum(row.rank_range()[0] == 1 for row in self.ranked)
+
+    @property
+    def closest_rival(self) -> Row | None:
+        """The entry that the first is least clearly ahead of. Among equals, it is the one that scores highest."""
+
+        def distance(at: int) -> tuple[bool, bool, bool, float, float]:
+            as_scored, weakest = self._pairs.between(0, at), self._weakest_pairs.between(0, at)
+            score, doubt = round(self.tested[at].ranked_score or 0, 9), np.nan_to_num(as_scored.p_value, nan=1)
+            return as_scored.leads, as_scored.leads and weakest.leads, bool(self._wins[0, at]), -score, -doubt
+
+        return self.tested[min(range(1, len(self.tested)), key=distance)] if len(self.tested) > 1 else None

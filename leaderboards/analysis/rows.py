@@ -1,0 +1,125 @@
+"""One entry's figures on a leaderboard. docs/statistics.md defines them."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from trials.core.outcomes import Reason
+
+if TYPE_CHECKING:
+    from leaderboards.analysis.leaderboard import Leaderboard
+
+
+@dataclass(frozen=True)
+class Total:
+    """A sum over the trials that recorded a figure, with how many trials did and did not."""
+
+    recorded: float
+    known: int
+    unknown: int
+
+    @property
+    def total(self) -> float | None:
+        return self.recorded if self.known else None
+
+    @property
+    def per_trial(self) -> float | None:
+        return self.recorded / self.known if self.known else None
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.known and self.unknown)
+
+
+@dataclass
+class _Figure:
+    """Reads a row's item of one of `Leaderboard.figures`."""
+
+    name: str
+
+    def __get__(self, row: "Row", owner: type) -> float | None:
+        return _known(row.board.figures[self.name][row.position])
+
+
+@dataclass
+class _Count:
+    """Reads a column of the tallies, added up over a row's tasks."""
+
+    column: str
+
+    def __get__(self, row: "Row", owner: type) -> int:
+        return int(row.total(self.column))
+
+
+class Row:
+    score = _Figure("score")
+    score_judged = _Figure("score_judged")
+    score_max = _Figure("score_max")
+    se_tasks = _Figure("se_tasks")
+    se_rerun = _Figure("se_rerun")
+    ci_low = _Figure("ci_low")
+    ci_high = _Figure("ci_high")
+    mean_reward = _Figure("mean_reward")
+
+    trials = _Count("finished")
+    unfinished = _Count("unfinished")
+    passed = _Count("passed")
+    failed = _Count("failed")
+    errors = _Count("errors")
+    server_errors = _Count(Reason.SERVER_ERROR)
+    suspects = _Count("suspects")
+    voided = _Count("voided")
+    cancelled = _Count("cancelled")
+
+    def __init__(self, board: "Leaderboard", position: int, ranked_score: float, tasks: int, partial: bool) -> None:
+        self.board, self.position, self.entry = board, position, board.results.entries[position]
+        self.ranked_score = _known(ranked_score)  # This is `score_judged` if errors are left out, and else `score`.
+        self.tasks, self.partial = tasks, partial
+        self.rank: int | None = None
+
+    def total(self, column: str) -> float:
+        return self.board.totals(column)[self.position]
+
+    def rank_range(self, as_scored: bool = False) -> tuple[int, int] | tuple[None, None]:
+        """The best and worst rank that the paired tests allow, by default however the undecided trials turn out."""
+        if self.rank is None:
+            return None, None
+        best, worst = (self.board.rank_ranges_as_scored if as_scored else self.board.rank_ranges)[self]
+        # With errors left out, the common tasks of two entries may order them otherwise than their scores do.
+        return min(best, self.rank), max(worst, self.rank)
+
+    def pass_at(self, k: int, every: bool = False) -> float | None:
+        """The chance that one of k trials passes (pass@k), or that every one does (pass^k)."""
+        curves = self.board.pass_curves(k)
+        return _known(curves[k - 1][every][self.position]) if k <= len(curves) else None
+
+    @property
+    def missing(self) -> int:
+        """The number of trials that its imported jobs planned and lack."""
+        return int(self.board.results.missing[:, self.position].sum())
+
+    @property
+    def server_error_rate(self) -> float | None:
+        return self.server_errors / self.trials if self.trials else None
+
+    @property
+    def cost(self) -> Total:
+        return Total(self.total("cost"), int(self.total("cost_known")), int(self.total("cost_unknown")))
+
+    @property
+    def tokens(self) -> Total:
+        recorded = self.total("tokens_in") + self.total("tokens_out")
+        return Total(recorded, int(self.total("tokens_known")), int(self.total("tokens_unknown")))
+
+    @property
+    def seconds(self) -> Total:
+        known = int(self.total("time_known"))
+        return Total(self.total("time"), known, self.trials - known)
+
+    @property
+    def distinction(self) -> str:
+        return self.board.distinctions[self.entry]
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)
