@@ -57,8 +57,7 @@ def folder_name(name: str) -> str:
 
 def zipped(tree: Tree) -> Iterator[bytes]:
     now, members = timezone.now(), under(tree.name, tree.members)
-    yield from django.utils import timezone
-from stream_zip((path, now, 0o100644, ZIP_64, content) for path, content in members)
+    yield from stream_zip((path, now, 0o100644, ZIP_64, content) for path, content in members)
 
 
 def write(tree: Tree, parent: Path) -> Path:
