@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO, cast
 
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
@@ -31,7 +32,8 @@ class Storage(S3Storage):
             size = client.head_object(Bucket=self.bucket_name, Key=key)["ContentLength"]
         if not size:  # S3 refuses every range of an empty file
             return ContentFile(b"", name)
-        return File(Reader(self.bucket_name, key, client=client, defer_seek=True, range_chunk_size=_RANGE_BYTES), name)
+        reader = Reader(self.bucket_name, key, client=client, defer_seek=True, range_chunk_size=_RANGE_BYTES)
+        return File(cast(IO[bytes], reader), name)
 
     def _save(self, name: str, content: "File[bytes]") -> str:
         with _as_os_errors(name):

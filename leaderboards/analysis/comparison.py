@@ -38,14 +38,14 @@ class Comparison:
         """A side's job, if it is given, becomes part of its name."""
         self.a, self.b = self.rows = a, b
         self.names = [f"{row.entry} in {job}" if job else str(row.entry) for row, job in zip((a, b), jobs, strict=True)]
-        ids = ([task.id for task in row.board.tasks] for row in self.rows)
-        _, in_a, in_b = np.intersect1d(*ids, return_indices=True)
+        ids_a, ids_b = ([task.id for task in row.board.tasks] for row in self.rows)
+        _, in_a, in_b = np.intersect1d(ids_a, ids_b, return_indices=True)
         self._positions = a.board.positions[in_a], b.board.positions[in_b]
         parts = (self._grid(attrgetter(f"counts.{name}")) for name in ("passed", "undecided", "trials"))
         self.counts = undecided.TrialCounts(*parts)
-        self._shared = (self.counts.trials > 0).all(axis=0)
+        self._shared = self.counts.trials.min(axis=0) > 0
         rates = self._grid(attrgetter("rates"))
-        self._scored = ~np.isnan(rates).any(axis=0)
+        self._scored = np.isfinite(rates.sum(axis=0))
         self.difference = paired.difference(*rates)
         self.scores = [float(side.mean()) if side.size else None for side in rates[:, self._scored]]
         self.errors = self._grid(itemgetter("errors"))[:, self._shared].sum(axis=1).astype(int).tolist()

@@ -49,7 +49,7 @@ class Leaderboard:
         finished, means = self._grid("finished") > 0, task_mean(self._rates)
         # Whatever else an unfinished import lacks, it takes nothing from a single task that it has.
         one_task = len(self.tasks) == 1 and bool(self.scope.tasks or len(self.results.tasks) > 1)
-        partial = ~(finished if one_task else self.results.done[:, self._columns]).all(axis=1)
+        partial = (~(finished if one_task else self.results.done[:, self._columns])).sum(axis=1) > 0
         figures = zip(means.tolist(), finished.sum(axis=1).tolist(), partial.tolist(), strict=True)
         rows = [Row(self, at, *own) for at, own in enumerate(figures) if self.totals("planned")[at]]
         scores, names = np.round(np.nan_to_num(means, nan=-1), 9).tolist(), self.results.entry_names
@@ -112,9 +112,9 @@ class Leaderboard:
     @cached_property
     def tested(self) -> list[Row]:
         """The rows that are tested against each other: the candidates, and those that could yet get a rank."""
-        due = (self.results.done[:, self._columns] | (self._grid("unfinished") > 0)).all(axis=1)
+        due = self.results.done[:, self._columns] | (self._grid("unfinished") > 0)
         candidates = set(self.candidates)
-        return [row for row in self.rows if row in candidates or not row.partial or due[row.position]]
+        return [row for row in self.rows if row in candidates or not row.partial or due[row.position].all()]
 
     @cached_property
     def _pairs(self) -> paired.Pairs:

@@ -147,6 +147,6 @@ def _write(job: Job, tally: Tally) -> None:
     arrays: dict[str, Any] = {"revision": tally.revision, "tasks": tally.tasks, "entries": tally.entries}
     with suppress(OSError):  # A full disk must not take the leaderboard down.
         file.parent.mkdir(exist_ok=True)
-        np.savez_compressed(file, **arrays, **tally.columns)
+        np.savez_compressed(file, allow_pickle=False, **arrays, **tally.columns)
         for oldest in sorted(file.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
             oldest.unlink()

@@ -47,7 +47,7 @@ def leaderboard(request: HttpRequest) -> HttpResponseBase:
     labelled = overview.labelled(board)
     dataset = scope.version.dataset if scope.version else scope.dataset
     tabs = [name for name in ["", *CLUSTERINGS] if name in ("", by, "task", *labelled)]
-    context = overview.summary(board, links) | {
+    context: dict[str, Any] = overview.summary(board, links) | {
         "dataset": dataset,
         "current_version": scope.version and scope.version.dataset.current_version,
         "by": by,

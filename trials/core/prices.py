@@ -56,7 +56,7 @@ def litellm_knows(provider: str) -> bool:
 @cache
 def _price_list() -> dict[str, tuple[str, Rates]]:
     models = _read("model_prices_and_context_window_backup.json")
-    found = {}
+    found: dict[str, tuple[str, Rates]] = {}
     for name, row in models.items():
         about = models.get(row.get("alias_of"), row)
         # A price of 0 stands for one that it does not know.

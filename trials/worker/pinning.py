@@ -62,9 +62,10 @@ def pin(attempt: Attempt, keys: Mapping[str, str]) -> None:
     with turn:
         waiting = db_pool.call(_unpinned, trial)
         found = {entry: _look(entry, saved, trial.job.variables, keys) for entry, saved in waiting.items()}
+        present = {entry: each for entry, each in found.items() if each}
         # A worker that lacks the agent leaves the lane for one that has it.
-        if found and None not in found.values():
-            db_pool.call(_record, trial, found)
+        if present and len(present) == len(found):
+            db_pool.call(_record, trial, present)
 
 
 def materials(attempt: Attempt, keys: Mapping[str, str]) -> Materials:

@@ -69,7 +69,7 @@ def fault_in_ending(events: list[dict[str, Any]]) -> ProviderFault | None:
         return _of_codex(error_text(last))
     if last["type"] != "result":
         return None
-    reply = next((event for event in reversed(events) if event["type"] == "assistant"), {})
+    reply: dict[str, Any] = next((event for event in reversed(events) if event["type"] == "assistant"), {})
     has_failed = last.get("is_error") or str(last.get("subtype")).startswith("error_") or is_synthetic(reply)
     return _of_claude_code(last, str(reply.get("error"))) if has_failed else None
 

@@ -64,7 +64,7 @@ def _worth_a_search(start: Pairs, counts: TrialCounts) -> tuple[Any, ...]:
     fewest = np.min(tasks, where=tasks > 1, initial=1e9)
     beyond_doubt = ratio(floor * (tasks - 1), tasks - floor) > paired.critical_t(fewest, strictest) ** 2
     beyond_doubt &= paired.sign_test(tasks) < strictest
-    undecided = counts.undecided.any(axis=1)
+    undecided = counts.undecided.sum(axis=1) > 0
     leads = (start.mean > 0) & (start.mean >= Z_95 * start.se)
     return np.nonzero(leads & ~beyond_doubt & (undecided[:, None] | undecided))
 
@@ -104,7 +104,7 @@ def could_lead(pair: TrialCounts) -> bool:
     """
     pair = pair[:, (pair.trials > 0).all(axis=0)]
     lowest = pair.worst[0] - pair.best[1]
-    steps = []
+    steps: list[tuple[float, float]] = []
     for task in np.flatnonzero(pair.undecided.any(axis=0)):
         sides = zip(pair.undecided[:, task], pair.trials[:, task], strict=True)
         gains = np.add.outer(*(np.arange(undecided + 1) / trials for undecided, trials in sides))

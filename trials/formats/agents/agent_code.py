@@ -73,7 +73,8 @@ def read(class_path: str, folders: Sequence[Path]) -> Code | None:
 
 
 def _places(spec: ModuleSpec) -> list[Path]:
-    return [Path(place).absolute() for place in spec.submodule_search_locations or [spec.origin] if place]
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return [Path(place).absolute() for place in places if place]
 
 
 def is_users_own(spec: ModuleSpec) -> bool:

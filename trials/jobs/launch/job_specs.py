@@ -219,7 +219,7 @@ SETTINGS = {name: item for name, field in _FIELDS.items() for item in field.meta
 
 def type_of(name: str) -> type:
     """A setting's plain type: `int` for `int | None`, and `list` for `list[str]`."""
-    annotation = _FIELDS[name].annotation
+    annotation: Any = _FIELDS[name].annotation
     plain: type = get_args(annotation)[0] if isinstance(annotation, UnionType) else get_origin(annotation) or annotation
     return plain
 

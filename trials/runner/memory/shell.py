@@ -62,7 +62,7 @@ class Shell:
             case [path] if self._path(path) in self.files:
                 return self.run(self.files[self._path(path)].decode())
             case [assignment] if "=" in assignment:
-                name, _, self.env[name] = assignment.partition("=")
+                variable, _, self.env[variable] = assignment.partition("=")
             case _:
                 raise NotImplementedError(f"A sandbox in memory cannot run: {shlex.join(words)}")
         return 0

@@ -29,7 +29,7 @@ def gather_operations(apps: Any, editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("trials", "0010_split_mixed_entries")]
+    dependencies = [("trials", "0005_split_mixed_entries")]
 
     operations = [
         migrations.RenameModel("Upload", "Operation"),

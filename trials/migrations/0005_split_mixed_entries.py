@@ -2,17 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections import Counter, defaultdict
 from typing import Any
 
 from django.db import migrations
 from django.db.models import F, Max, Q
 
-from trials.core import variables
-from trials.formats.tasks import limits
-from trials.formats.tasks.spec import TaskSpec
-from trials.models import Entry as NamedEntry
-
+_KEY_NAME = re.compile(r"(?i)(^|[_.-])((api)?key|token|secret|password|passwd|credentials?|authorization|pat)($|[_.-])")
 _PLAIN = json.dumps({"overrides": {}, "variables": {}}, sort_keys=True)
 # Where an attempt's configuration names its agent and model: in ours, Harbor's and Terminal-Bench's.
 _RECORDED_NAMES = (("agent", "model"), ("agent__name", "agent__model_name"), ("run__agent_name", "run__model_name"))
@@ -43,9 +40,22 @@ def _set_up_of(apps: Any, job: Any) -> str:
     overrides = job.overrides
     if overrides and not job.imported_as:
         tasks = apps.get_model("trials", "Task").objects.filter(versions__jobs=job).exclude(digest="")
-        overrides = limits.effective(overrides, [TaskSpec.model_validate(task.spec) for task in tasks])
+        own = [_own_limits(task.spec, part) for task in tasks for part in (task.spec, *task.spec.get("steps", ()))]
+        overrides = {name: value for name, value in overrides.items() if any(its.get(name) != value for its in own)}
     overrides = {name: int(value) if value == int(value) else value for name, value in overrides.items()}
-    return json.dumps({"overrides": overrides, "variables": variables.without_keys(job.variables)}, sort_keys=True)
+    variables = {name: text for name, text in job.variables.items() if not _is_key(name, text)}
+    return json.dumps({"overrides": overrides, "variables": variables}, sort_keys=True)
+
+
+def _own_limits(spec: dict[str, Any], part: dict[str, Any]) -> dict[str, Any]:
+    timeouts = {f"{phase}_timeout_sec": part[phase]["timeout_sec"] for phase in ("agent", "verifier")}
+    return {"timeout_multiplier": 1, **spec["environment"], **timeouts}
+
+
+def _is_key(name: str, text: str) -> bool:
+    """A key was stored as a reference, such as `${NAME}`."""
+    found = re.fullmatch(r"\$\{(\w+)(:-[^}]*)?\}", text)
+    return bool(found and (_KEY_NAME.search(name) or _KEY_NAME.search(found[1])))
 
 
 def _recover_origins(apps: Any, entry: Any, aliases: list[Any]) -> None:
@@ -86,7 +96,7 @@ def _move(apps: Any, lane: Any, variants: dict[int, Any], head: Any) -> None:
     moving, columns = trials.filter(entry=lane.entry_id), {"entry": head, "revision": job.get().revision}
     for former, variant in variants.items():
         moving.filter(merged_from=former).update(merged_from=variant)
-    if (own := variants[lane.entry_id]) != head:  # it was launched after its merge
+    if (own := variants[lane.entry_id]) != head:  # It was launched after its merge.
         moving.update(merged_from=own)
     for task, last in list(trials.filter(entry=head).order_by().values_list("task").annotate(Max("repeat"))):
         moving.filter(task=task).update(repeat=F("repeat") + last, **columns)
@@ -101,16 +111,21 @@ def _move(apps: Any, lane: Any, variants: dict[int, Any], head: Any) -> None:
 
 
 def _number(entries: Any) -> None:
+    """Entries whose public names would be the same get different numbers."""
     seen: Counter[str] = Counter()
-    for pk, agent, model, options, overrides, pins in list(
-        entries.order_by("pk").values_list("pk", "agent", "model", "options", "overrides", "pins")
-    ):
-        name = NamedEntry(agent=agent, model=model, options=options, overrides=overrides, pins=pins).public_name
+    for entry in list(entries.order_by("pk")):
+        shown = {name: value for name, value in (entry.options | entry.overrides).items() if _is_public(name, value)}
+        name = json.dumps([entry.agent, entry.model, shown], sort_keys=True)
         seen[name] += 1
-        entries.filter(pk=pk).update(number=seen[name])
+        entries.filter(pk=entry.pk).update(number=seen[name])
+
+
+def _is_public(name: str, value: object) -> bool:
+    is_word = name in ("version", "reasoning_effort", "parser_name") and not set(str(value)) & set("/: ")
+    return is_word or isinstance(value, int | float)
 
 
 class Migration(migrations.Migration):
-    dependencies = [("trials", "0009_imported_results")]
+    dependencies = [("trials", "0004_imported_results")]
 
     operations = [migrations.RunPython(split_entries, migrations.RunPython.noop)]

@@ -88,6 +88,6 @@ def _shallow(value: Any, room: int = _MAX_JSON_DEPTH) -> Any:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("trials", "0008_worker_fingerprints")]
+    dependencies = [("trials", "0003_stored_trials_and_tasks")]
 
     operations = [migrations.RunPython(update_imports, migrations.RunPython.noop)]

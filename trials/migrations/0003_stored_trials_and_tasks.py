@@ -1,12 +1,13 @@
-"""Gives stored trials the rules for cancelling, and stored labels one spelling in each dataset."""
+"""Gives stored trials the rules for cancelling, and stored tasks the rules for labels and Compose variables."""
 
+import re
+import unicodedata
 from typing import Any
 
-from django.db import migrations, models
+from django.db import migrations
 from django.db.models import Exists, F, OuterRef, Q, Subquery
 
-from trials.formats.spelling import folded
-
+_KEY_NAME = re.compile(r"(?i)(^|[_.-])((api)?key|token|secret|password|passwd|credentials?|authorization|pat)($|[_.-])")
 _AT_WORK = ["agent", "verifier"]
 _VERDICT = ("outcome", "reason", "phase", "suspect", "reward", "finished_at")
 
@@ -38,7 +39,8 @@ def unify_labels(apps: Any, schema_editor: Any) -> None:
     spellings: dict[tuple[int, str, str], str] = {}
 
     def spelled(dataset: int, label: str, value: str) -> str:
-        return spellings.setdefault((dataset, label, folded(value)), value)
+        folded = " ".join(unicodedata.normalize("NFKC", value).lower().split()).removesuffix(".") or value
+        return spellings.setdefault((dataset, label, folded), value)
 
     rows = tasks.order_by("pk").values("pk", "dataset", "category", "difficulty", "suite", "tags")
     for row in list(rows):
@@ -49,14 +51,25 @@ def unify_labels(apps: Any, schema_editor: Any) -> None:
             tasks.filter(pk=pk).update(**unified)
 
 
+def make_compose_variables_optional(apps: Any, schema_editor: Any) -> None:
+    """Of the variables that a Compose file reads, only keys must be set."""
+    tasks = apps.get_model("trials", "Task").objects
+    for pk in list(tasks.exclude(digest="").values_list("pk", flat=True)):
+        spec = tasks.get(pk=pk).spec
+        verifiers = [part["verifier"] for part in (spec, *spec.get("steps", ())) if "verifier" in part]
+        places = [spec.get("environment"), *(verifier["environment"] for verifier in verifiers)]
+        files = [place["compose"] for place in places if place and place["compose"]]
+        for compose in files:
+            names = [text.strip("${:-}") for text in compose["reads"] if text != "${TEST_DIR}"]
+            compose["reads"] = [f"${{{name}}}" if _KEY_NAME.search(name) else f"${{{name}:-}}" for name in names]
+        if files:
+            tasks.filter(pk=pk).update(spec=spec)
+
+
 class Migration(migrations.Migration):
-    dependencies = [("trials", "0005_entry_pins_and_numbers")]
+    dependencies = [("trials", "0002_entry_setups_and_job_states")]
 
     operations = [
-        migrations.AddIndex(
-            model_name="attempt",
-            index=models.Index(condition=Q(outcome="cancelled"), fields=["phase", "trial"], name="attempt_cancelled"),
-        ),
-        migrations.RunPython(count_cancelled_trials, migrations.RunPython.noop),
-        migrations.RunPython(unify_labels, migrations.RunPython.noop),
+        migrations.RunPython(step, migrations.RunPython.noop)
+        for step in (count_cancelled_trials, unify_labels, make_compose_variables_optional)
     ]
