@@ -22,7 +22,7 @@ from tests.harness import Site, wait_for
 from tests.model_server import DROP, ModelServer, Status, runs
 from tests.task_folders import write_task
 
-MODELS = {"strong": 3, "weak": 1}  # each solves this many tasks of every four
+MODELS = {"strong": 3, "weak": 1}  # Each solves this many tasks of every four.
 WORKERS, CONCURRENCY = 2, 6
 FAILED_CALLS_PER_OUTAGE = 24
 
@@ -61,7 +61,7 @@ class Rig:
         with closing(self.site.engine()) as engine:
             ours = engine.api.containers(filters={"label": f"evalsite.installation={self.site.label}"})
             for container in self.random.sample(ours, min(3, len(ours))):
-                with suppress(docker.errors.APIError):  # its worker may have been quicker
+                with suppress(docker.errors.APIError):  # Its worker may have been quicker.
                     engine.api.remove_container(container["Id"], force=True)
         return bool(ours)
 

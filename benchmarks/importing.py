@@ -80,7 +80,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             job, home = Path(scratch, "job"), Path(scratch, "home")
             write_job(job, trials)
-            os.sync()  # or the import would share the disk with the writing of its input
+            os.sync()  # Otherwise the import would share the disk with the writing of its input.
             seconds, used, megabytes, wait = measure(job, home)
             again = measure(job, home)[0]
             print(f"{trials:,} trials: {seconds:.1f} s ({used:.1f} of CPU), at most {megabytes:.0f} MB")

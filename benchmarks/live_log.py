@@ -41,7 +41,7 @@ class Ticks:
     def __init__(self) -> None:
         self.numbers: list[int] = []
         self.delays_ms: list[float] = []
-        self._rest, self._since = b"", time.time() + 1  # the first second is for catching up
+        self._rest, self._since = b"", time.time() + 1  # The first second is for catching up.
 
     def add(self, data: bytes) -> None:
         now = time.time()

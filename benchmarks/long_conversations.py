@@ -15,7 +15,7 @@ from benchmarks.serving import installation
 from tests.model_server import ModelServer, bash, say, turn
 from tests.task_folders import write_task
 
-OUTPUT_BYTES = 2_000  # of each command
+OUTPUT_BYTES = 2_000  # Each command prints this much.
 PARTS = 6
 
 

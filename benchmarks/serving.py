@@ -23,7 +23,7 @@ def installation(**env: str) -> Iterator[Site]:
 
 def loopback() -> requests.Session:
     session = requests.Session()
-    session.trust_env = False  # no proxy
+    session.trust_env = False  # Loopback needs no proxy.
     return session
 
 

@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 
 def create(kind: Operation.Kind, name: str, by: str = "", worker: str = "") -> Operation:
-    if kind != Operation.Kind.IMPORT:  # an import's report is the only record of what it left out
+    if kind != Operation.Kind.IMPORT:  # An import's report is the only record of what it left out.
         Operation.objects.filter(pk__in=of_kind(kind).exclude(finished_at=None)[_KEPT_PER_KIND:]).delete()
     return Operation.objects.create(kind=kind, name=mask_shapes(name), by=by, worker=worker, doing="Starting")
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def query_of(share: SharedLeaderboard) -> "Query | None":
     """None if its job or dataset was deleted."""
-    from leaderboards.views.forms import Query  # late: every command loads this module, and few need the statistics
+    from leaderboards.views.forms import Query  # This import is late, because few commands need the statistics.
 
     try:
         return Query(QueryDict(share.query))

@@ -146,7 +146,7 @@ class VerifierResultOut(Schema):
     rewards: dict[str, Any]
     tests: list[dict[str, Any]]
     tests_digest: str
-    superseded: bool  # by a regrade
+    superseded: bool  # A regrade replaced it.
 
 
 class AttemptOut(ResultOut):

@@ -30,7 +30,7 @@ class Storage(S3Storage):
         key, client = self._normalize_name(clean_name(name)), self.connection.meta.client
         with _as_os_errors(name):
             size = client.head_object(Bucket=self.bucket_name, Key=key)["ContentLength"]
-        if not size:  # S3 refuses every range of an empty file
+        if not size:  # S3 refuses every range of an empty file.
             return ContentFile(b"", name)
         reader = Reader(self.bucket_name, key, client=client, defer_seek=True, range_chunk_size=_RANGE_BYTES)
         return File(cast(IO[bytes], reader), name)

@@ -38,7 +38,7 @@ def read(path: Path) -> dict[str, str]:
 
 
 def _problem(line: Binding) -> str:
-    if line.key is None and not line.error:  # a comment
+    if line.key is None and not line.error:  # The line is a comment.
         return ""
     if line.key is None or line.value is None or "\0" in line.value or not re.fullmatch(VARIABLE_NAME, line.key):
         return "cannot be read. Write NAME=VALUE, close any quote, and start a comment with #"

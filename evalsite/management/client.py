@@ -11,7 +11,7 @@ from trials.core.masking import mask_shapes
 from trials.core.names import printable
 
 FIRST_PATIENCE_SEC = 10.0
-_TIMEOUTS_SEC = (10, 900)  # to connect, and for an answer: adding a dataset may clone it
+_TIMEOUTS_SEC = (10, 900)  # The wait for an answer is long, because adding a dataset may clone it.
 
 
 class Unavailable(Exception):
@@ -37,7 +37,8 @@ class Client:
         """Only for calls that do no harm when they arrive twice: it tries again while the server restarts."""
         retrying = Retrying(
             retry=retry_if_exception_type(Unavailable) & retry_if_not_exception_type(ServerFull),
-            stop=lambda state: (state.seconds_since_start or 0) >= self.patience_sec,  # which a signal may cut short
+            # A signal may shorten the patience.
+            stop=lambda state: (state.seconds_since_start or 0) >= self.patience_sec,
             wait=wait_exponential(0.25, max=5),
             reraise=True,
         )

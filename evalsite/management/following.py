@@ -26,7 +26,7 @@ _TALLY_EVERY_SEC = 30
 @dataclass(frozen=True)
 class Status:
     waits: Sequence[Wait]
-    counts: Mapping[str, int]  # of trials, by state; all but the pending and the running ones are done
+    counts: Mapping[str, int]  # The number of trials in each state.
 
     def __str__(self) -> str:
         return ", ".join(f"{count} {state}" for state, count in self.counts.items() if count)

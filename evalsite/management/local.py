@@ -22,7 +22,7 @@ class LocalRun:
     def __init__(self, slots: int, given: Mapping[str, str] | None = None) -> None:
         """Of the `given` variables, the keys stay in this process, and `variables` has only their names."""
         self.variables, self._keys = variables.split_secrets(given or {})
-        self.reserved = False  # whether the job must be kept from other workers
+        self.reserved = False  # True if other workers must not run the job.
         self._worker, self._needs_own_worker = OwnWorker(slots, self._keys), False
 
     def prepare(self, planned: Plan) -> None:

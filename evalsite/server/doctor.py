@@ -50,7 +50,7 @@ def _broker() -> Finding:
     try:
         with current_app.connection_for_write() as broker:
             broker.ensure_connection(max_retries=0).channel()
-    except Exception as error:  # each transport has errors of its own
+    except Exception as error:  # Each transport has errors of its own.
         return PROBLEM, f"The broker does not answer: {error}"
     return OK, "The broker answers"
 

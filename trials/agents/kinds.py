@@ -20,7 +20,7 @@ class Option:
     default: Any = None
     required: bool = False
     choices: tuple[str, ...] = ()
-    pinned: bool = False  # its default moves, so an entry names the value even then
+    pinned: bool = False  # Its default changes over time, so an entry always records the value.
 
     def parse(self, text: object) -> Any:
         if self.kind is bool:
@@ -43,10 +43,10 @@ class Option:
 class AgentKind:
     name: str
     summary: str
-    runner: str  # module:Class
+    runner: str  # The agent's `module:Class`.
     model: Literal["required", "optional", "none"] = "none"
     options: tuple[Option, ...] = ()
-    takes_other_options: bool = False  # which only the agent's own code can check
+    takes_other_options: bool = False  # Only the agent's own code can check those.
     group: str = "Built in"
 
     def takes(self, option: str) -> bool:

@@ -37,7 +37,7 @@ class Content:
     variables: Mapping[str, str] = field(default_factory=dict)
     files: Sequence[Path] = ()
     goose: Path | None = None
-    files_like: SavedAgent | None = None  # whose files it keeps, if it brings none
+    files_like: SavedAgent | None = None  # Without files of its own, it keeps this version's.
 
 
 def save(name: str, version: str, content: Content, by: str = "") -> SavedAgent:
@@ -145,7 +145,7 @@ def _store(files: Sequence[Path], goose: Path | None) -> tuple[str, int]:
         try:
             for path in files:
                 if path.is_dir():
-                    folders.entries(path)  # refuses what is too big, before it is copied
+                    folders.entries(path)  # This refuses a folder that is too big before it is copied.
                     shutil.copytree(path, folder, symlinks=True, ignore=_left_out, dirs_exist_ok=True)
                 else:
                     shutil.copy(path, folder)

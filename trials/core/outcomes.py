@@ -55,7 +55,7 @@ NO_REWARD = (Reason.VERIFIER_TIMEOUT, Reason.REWARD_MISSING, Reason.REWARD_EMPTY
 
 @dataclass(frozen=True)
 class Rule:
-    outcome: Outcome | None  # None: the reward decides
+    outcome: Outcome | None  # If it is None, the reward decides.
     title: str
     advice: str
     retried: bool = False

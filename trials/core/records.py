@@ -18,7 +18,7 @@ def add_known(first: Number | None, second: Number | None) -> Number | None:
 
 @dataclass(frozen=True)
 class Usage:
-    input_tokens: int | None = None  # includes the cached ones
+    input_tokens: int | None = None  # They include the cached ones.
     cached_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
@@ -36,10 +36,10 @@ class PhaseTime(TypedDict):
     """An item of `Attempt.phases`. Times are ISO 8601."""
 
     phase: str
-    step: str  # the step of a multi-step task, else empty
+    step: str  # It is empty unless the task has several steps.
     started_at: str
     finished_at: str | None
-    log_offset: int  # where this phase's output starts in the attempt's log
+    log_offset: int  # This phase's output starts here in the attempt's log.
 
 
 class ModelCall(TypedDict):
@@ -47,7 +47,7 @@ class ModelCall(TypedDict):
 
     started_at: str
     seconds: float
-    status: int | None  # None: no answer
+    status: int | None  # It is None if no answer came.
     error: str
 
 
@@ -62,9 +62,9 @@ class TestOutcome(TypedDict):
 class StoredFile(TypedDict):
     """An item of `Attempt.files`."""
 
-    path: str  # such as agent/notes.txt, verifier/reward.txt or artifacts/out.csv
+    path: str  # For example, agent/notes.txt or artifacts/out.csv.
     size: int
-    skipped: str  # why its content was not kept, else empty
+    skipped: str  # It says why the content was not kept, or is empty.
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Grade:
     """What one run of the tests said."""
 
     rewards: dict[str, float] = field(default_factory=dict)
-    reward_key: str = ""  # the reward that counted
+    reward_key: str = ""  # It names the reward that counted.
     tests: list[TestOutcome] = field(default_factory=list)
     output: str = ""
     tests_digest: str = ""
@@ -89,9 +89,9 @@ class Verdict:
     phase: Phase | None = None
     evidence: str = ""
     reward: float | None = None
-    suspect: str = ""  # names the evidence; it is kept only on a failed trial
+    suspect: str = ""  # It says why the failure is in doubt, and is kept only on a failed trial.
     grades: tuple[Grade, ...] = ()
-    status: int | None = None  # the HTTP status behind a model service's fault, where known
+    status: int | None = None  # A model service's fault had this HTTP status, if it is known.
     cancelled: bool = False
 
     @property

@@ -9,7 +9,7 @@ from trials.models import Dataset, DatasetVersion
 @dataclass(frozen=True)
 class Named:
     dataset: Dataset
-    version: DatasetVersion | None = None  # None if the text names no version
+    version: DatasetVersion | None = None  # It is None if the text names no version.
 
     @property
     def version_or_newest(self) -> DatasetVersion:
@@ -40,7 +40,7 @@ def _dataset(name: str) -> Dataset | None:
     found = list(Dataset.objects.filter(name=name))
     if not found and name:
         longer = Dataset.objects.filter(name__startswith=f"{name}@")
-        found = [dataset for dataset in longer if dataset.name.startswith(name)]  # SQLite ignores letter case
+        found = [dataset for dataset in longer if dataset.name.startswith(name)]  # SQLite ignores letter case.
     if len(found) > 1:
         raise InputError(f"{name!r} could be any of these datasets: {', '.join(map(str, found))}.")
     return found[0] if found else None

@@ -38,7 +38,7 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        if page := _GITHUB_PAGE.fullmatch(text):  # as copied from the browser's address bar
+        if page := _GITHUB_PAGE.fullmatch(text):  # People copy these from the browser's address bar.
             return cls(*page.groups())
         url, _, fragment = text.partition("#")
         ref, _, folder = fragment.partition(":")
@@ -78,7 +78,7 @@ def check_out(address: Address, folder: Path, progress: Progress) -> str:
     git("checkout", "--quiet", "--progress", wanted, "--")
     _fetch_submodules_and_lfs(git, folder, address.folder.strip("/"), progress)
     commit, committed_at = git("log", "-1", "--no-show-signature", "--format=%H %ct").split()[-2:]
-    shutil.rmtree(folder / ".git")  # it holds the URL with its password, which a link in a task could reach
+    shutil.rmtree(folder / ".git")  # It holds the URL with its password, which a link in a task could reach.
     _set_times(folder, int(committed_at))
     return commit
 
@@ -129,13 +129,13 @@ def _run(folder: Path, arguments: tuple[str, ...], progress: Progress, protocols
         ["git", "-c", "core.autocrlf=false", *arguments],
         cwd=folder,
         env=inherited | _ENVIRONMENT | {"GIT_ALLOW_PROTOCOL": protocols},
-        umask=0o022,  # the files' modes are part of a task, and must not depend on who fetches it
+        umask=0o022,  # The files' modes are part of a task, and must not depend on who fetches it.
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        start_new_session=True,  # with no terminal, ssh fails instead of asking for a password
+        start_new_session=True,  # With no terminal, ssh fails instead of asking for a password.
     ) as process:
         timer = threading.Timer(TIMEOUT_SEC, _kill, [process])
         timer.daemon = True

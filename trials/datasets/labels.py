@@ -25,7 +25,7 @@ _UNLABELLED = Q(category="", difficulty="", tags=[])
 class Labelled:
     labelled: int
     total: int
-    unknown: list[str] = field(default_factory=list)  # names in the sheet that the dataset does not have
+    unknown: list[str] = field(default_factory=list)  # The dataset has no tasks of these names.
     ignored_columns: list[str] = field(default_factory=list)
 
     @property

@@ -9,7 +9,7 @@ class PublicDataset:
     title: str
     about: str
     source: str
-    tasks: frozenset[str] = frozenset()  # the folders that belong to it, if not all at its source do
+    tasks: frozenset[str] = frozenset()  # If it is empty, every task at the source belongs to the dataset.
 
 
 # As the registry.json of Terminal-Bench lists them for terminal-bench-core 0.1.1.

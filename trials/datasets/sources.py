@@ -22,10 +22,10 @@ _SUFFIX = re.compile(r"\.(?:git|zip|tgz|tar(?:\.(?:gz|bz2|xz))?)$", re.IGNORECAS
 @dataclass(frozen=True)
 class Source:
     folder: Path
-    folder_name: str  # the task's name, if the folder itself is a task
-    name: str  # the default name of the dataset
-    origin: str  # where it came from, as it is stored and shown
-    links_within: Path  # links to task folders are followed only below this folder
+    folder_name: str  # If the folder is itself a task, the task gets this name.
+    name: str  # The dataset gets this name by default.
+    origin: str  # This is stored and shown as where it came from.
+    links_within: Path  # Links to task folders are followed only below this folder.
     commit: str = ""
 
 

@@ -17,7 +17,7 @@ _KINDS = ("added", "changed", "removed", "unreadable")
 @dataclass(frozen=True)
 class FileChange:
     path: str
-    change: str  # added, removed or changed
+    change: str  # It is "added", "removed" or "changed".
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class TaskChange:
     old: Task | None
     new: Task | None
     name: str
-    cause: str = ""  # why the newer version could not read it
+    cause: str = ""  # It says why the newer version could not read the task.
 
     @property
     def change(self) -> str:

@@ -31,8 +31,8 @@ _WORDS_COMPARED = 300
 @dataclass(frozen=True)
 class Added:
     version: DatasetVersion
-    is_new: bool  # False if the dataset already had exactly these tasks
-    problems: list[Problem] = field(default_factory=list)  # the tasks that could not be read this time
+    is_new: bool  # It is false if the dataset already had exactly these tasks.
+    problems: list[Problem] = field(default_factory=list)  # These tasks could not be read this time.
 
 
 def add(source: str, name: str = "", uploaded_as: str = "", progress: Progress = sources.unwatched) -> Added:
@@ -54,7 +54,7 @@ def sync(dataset: Dataset, ref: str | None = None, progress: Progress = sources.
 def sync_source(dataset: Dataset, ref: str | None = None) -> str:
     source = dataset.current_version.source
     if dataset.name == STARTER_NAME and Path(source).parts[-2:] == STARTER_FOLDER.parts[-2:]:
-        source = str(STARTER_FOLDER)  # the package may have moved
+        source = str(STARTER_FOLDER)  # The package may have moved.
     if not can_sync(source):
         raise InputError(f"{dataset} came from an upload or an import. Add its files under the name {dataset}.")
     if MASK in source:
@@ -159,7 +159,7 @@ def _default_name(source: sources.Source, found: Scan) -> str:
 
 def _continues(dataset: Dataset, source: sources.Source, found: Scan) -> bool:
     """Whether these are the dataset's tasks again: from the same folder or repository, or mostly the same tasks."""
-    is_a_place = git.is_url(source.origin) or source.origin == str(source.folder)  # an archive's name says nothing
+    is_a_place = git.is_url(source.origin) or source.origin == str(source.folder)  # An archive's name says nothing.
     if is_a_place and dataset.versions.filter(source=source.origin).exists():
         return True
     known = {task.name: task for task in dataset.current_version.tasks.all()}

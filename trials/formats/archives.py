@@ -32,17 +32,17 @@ _DAMAGED = (
     *(RuntimeError, OSError, KeyError, ValueError),
 )
 _PLAIN_FOLDER = stat.S_IFDIR | 0o755
-_ZIP_END_BYTES = (64 << 10) + 128  # enough for the closing records and the longest comment
-_ZIP64_END = struct.Struct("<4s28xQ")  # the record's mark, and the number of files
-_ZIP64_END_DISTANCE = 76  # from that record to the last one
-_ZIP_FIELD = struct.Struct("<HH")  # the id and the size of an extra field
+_ZIP_END_BYTES = (64 << 10) + 128  # This holds the closing records and the longest comment.
+_ZIP64_END = struct.Struct("<4s28xQ")  # It reads the record's mark and the number of files.
+_ZIP64_END_DISTANCE = 76  # That record starts this many bytes before the last one.
+_ZIP_FIELD = struct.Struct("<HH")  # It reads the id and the size of an extra field.
 _ZIP_UNIX_TIME, _ZIP_FROM_UNIX, _ZIP_UTF8_FLAG = 0x5455, 3, 0x800
 
 
 @dataclass(frozen=True, slots=True)
 class _Member:
     name: str
-    mode: int  # as `stat` gives it, with the kind of file
+    mode: int  # As in `stat`, it includes the kind of file.
     mtime: float
     size: int = 0
     open: Callable[[], IO[bytes] | None] | None = None
@@ -123,7 +123,7 @@ def _write(members: list[_Member], folder: Path) -> None:
     for member in members:
         if not stat.S_ISLNK(member.mode):
             (folder / member.name).chmod(kept_mode(member.mode))
-        with suppress(OverflowError, ValueError):  # the archive's time may be out of range
+        with suppress(OverflowError, ValueError):  # The archive's time may be out of range.
             os.utime(folder / member.name, (member.mtime, member.mtime), follow_symlinks=False)
 
 

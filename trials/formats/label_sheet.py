@@ -15,7 +15,7 @@ LABELS = ("category", "difficulty", "suite", "tags")
 MAX_BYTES = 50 << 20
 
 _LABEL_CHARS = 200
-_TITLE_ROWS = 50  # the header is looked for in this many rows
+_TITLE_ROWS = 50  # The header is looked for in this many rows.
 _SEPARATORS = ",;\t|"
 _COLUMNS = {
     **dict.fromkeys(["task", "tasks", "taskid", "taskname", "name"], "task"),
@@ -27,7 +27,7 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Sheet:
-    rows: dict[str, dict[str, Any]]  # each task's labels, without the empty ones
+    rows: dict[str, dict[str, Any]]  # Each task's labels, without the empty ones.
     ignored_columns: list[str]
 
 

@@ -8,7 +8,7 @@ from trials.core.outcomes import Reason
 from trials.core.records import TestOutcome
 from trials.formats.rewards import MAX_TESTS, NoReward
 
-MAX_OUTPUT_BYTES = 16 << 20  # only the end of longer output is read
+MAX_OUTPUT_BYTES = 16 << 20  # Of longer output, only the end is read.
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[ -/]?[@-~]")
 _SUMMARY = re.compile(r"=[ \t]{0,9}short test summary info[ \t]{0,9}=", re.IGNORECASE)
 _RESULT = re.compile(r"^[ \t]*(PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR):?[ \t]+(\S.*)", re.MULTILINE)

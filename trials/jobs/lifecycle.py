@@ -192,8 +192,8 @@ def _assign(row: Trial | Attempt, columns: dict[str, Any]) -> None:
 class Requeued:
     count: int = 0
     job_ids: set[int] = field(default_factory=set)
-    skipped: Counter[str] = field(default_factory=Counter)  # why: how many
-    notes: list[str] = field(default_factory=list)  # on tasks that have changed since the job's launch
+    skipped: Counter[str] = field(default_factory=Counter)  # The number of trials for each reason.
+    notes: list[str] = field(default_factory=list)  # They name tasks that have changed since the launch.
 
 
 def rerun(trials: QuerySet[Trial], reserved: bool = False) -> Requeued:
@@ -372,8 +372,8 @@ def set_limits(
 
 @dataclass(frozen=True)
 class Resumed:
-    cancelled: int  # trials that were queued again
-    refused: int  # likewise, after the model service had refused the key or the account
+    cancelled: int  # This many cancelled trials were queued again.
+    refused: int  # This many were queued again after the model service had refused the key or the account.
     left_cancelled: int
 
     @property
@@ -396,7 +396,7 @@ def resumable(job: Job) -> tuple[QuerySet[Trial], QuerySet[Trial]]:
     cancelled = job.trials.filter(outcome=Outcome.CANCELLED)
     paused = job.lanes.exclude(paused_because="").values("entry")
     refused = job.trials.filter(outcome=Outcome.ERROR, reason=Reason.PROVIDER_REFUSED, entry__in=paused)
-    if job.imported_as:  # of its trials, only those that were re-run here are sure to be able to run
+    if job.imported_as:  # Only the trials that were re-run here are sure to be able to run.
         return cancelled.none(), refused.exclude(queued_at=None)
     return cancelled, refused
 
@@ -487,7 +487,7 @@ def _settle(job_id: int) -> None:
         if row.update(finished_at=now, paused_because="", ends_cancelled=False):
             outbox.job_event("job.finished", job_id)
     elif _at_cost_cap(job):
-        with activity.acting(None):  # no person's doing
+        with activity.acting(None):  # No person did this.
             pause(job, f"It has spent ${job.cost_usd:.2f}, which reaches its cost cap of ${job.max_cost_usd:.2f}.")
 
 

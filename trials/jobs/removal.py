@@ -26,7 +26,7 @@ def delete_job(job: Job) -> None:
         datasets = list(job.versions.values_list("dataset", flat=True))
         entries = regrouping.entry_ids_of(job)
         Attempt.objects.filter(trial__in=job.trials.all()).update(trial_id=-F("trial_id"))
-        with connection.cursor() as cursor:  # the ORM would load every trial, to look for attempts that are gone
+        with connection.cursor() as cursor:  # The ORM would load every trial, to look for attempts that are gone.
             cursor.execute(f"DELETE FROM {Trial._meta.db_table} WHERE job_id = %s", [job.pk])
         Job.objects.filter(pk=job.pk).delete()
         forget_unused(datasets, entries)

@@ -20,5 +20,5 @@ def wake(queues: Iterable[str]) -> None:
     try:
         for queue in queues:
             current_app.send_task(WORK_TASK, queue=queue, ignore_result=True)
-    except Exception as error:  # each transport has errors of its own
+    except Exception as error:  # Each transport has errors of its own.
         logger.warning("The broker did not take a message: %s", error)

@@ -8,11 +8,11 @@ class Activity(models.Model):
 
     at = models.DateTimeField(default=timezone.now)
     by = models.CharField(max_length=150)
-    via = models.TextField()  # the browser, the command line, or an API token by its name
+    via = models.TextField()  # It is the browser, the command line, or the name of an API token.
     action = models.CharField(max_length=30)
     subject = models.TextField()
     detail = models.TextField(blank=True)
-    route = models.CharField(max_length=30, blank=True)  # of the subject's page
+    route = models.CharField(max_length=30, blank=True)  # This route leads to the subject's page.
     subject_id = models.BigIntegerField(null=True)
 
     class Meta:

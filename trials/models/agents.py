@@ -7,10 +7,10 @@ class SavedAgent(models.Model):
 
     name = models.CharField(max_length=100)
     version = models.CharField(max_length=100)
-    base = models.CharField(max_length=20, default="command")  # or goose: the files hold a build of it
+    base = models.CharField(max_length=20, default="command")  # If it is "goose", the files hold a build of Goose.
     run = models.TextField(blank=True)
     setup = models.TextField(blank=True)
-    variables = models.JSONField(default=dict)  # a key stands here as "${NAME}", never by value
+    variables = models.JSONField(default=dict)  # A key is stored as "${NAME}", never by value.
     files_digest = models.CharField(max_length=64, blank=True)
     file_count = models.PositiveIntegerField(default=0)
     saved_by = models.CharField(max_length=150, blank=True)
@@ -28,10 +28,10 @@ class Endpoint(models.Model):
     """What the part of a model's name before the slash stands for: a provider, or a server of one's own."""
 
     name = models.CharField(max_length=50, unique=True)
-    api = models.CharField(max_length=50, blank=True)  # the provider whose API `base_url` speaks
+    api = models.CharField(max_length=50, blank=True)  # `base_url` speaks this provider's API.
     base_url = models.CharField(max_length=500, blank=True)
     key_variable = models.CharField(max_length=100, blank=True)
-    max_concurrent = models.PositiveIntegerField(null=True, blank=True)  # trials, across all jobs and workers
+    max_concurrent = models.PositiveIntegerField(null=True, blank=True)  # It counts trials of all jobs and workers.
 
     class Meta:
         ordering = ["name"]
@@ -50,8 +50,8 @@ class Price(models.Model):
 
     model = models.CharField(max_length=300, unique=True)
     input_usd = models.FloatField()
-    cached_usd = models.FloatField(null=True, blank=True)  # null: as other input
-    cache_write_usd = models.FloatField(null=True, blank=True)  # null: prices.CACHE_WRITE_FACTOR times other input
+    cached_usd = models.FloatField(null=True, blank=True)  # If it is null, the input price applies.
+    cache_write_usd = models.FloatField(null=True, blank=True)  # If it is null, see `prices.CACHE_WRITE_FACTOR`.
     output_usd = models.FloatField()
 
     class Meta:

@@ -12,10 +12,10 @@ class Attempt(Result):
 
     # No constraint: an import writes its attempts under a negative id, which no trial has, until all are there.
     trial = models.ForeignKey(Trial, models.CASCADE, related_name="attempts", db_index=False, db_constraint=False)
-    number = models.PositiveIntegerField()  # from 1
+    number = models.PositiveIntegerField()  # It starts at 1.
     worker = models.ForeignKey(Worker, models.SET_NULL, null=True, related_name="attempts")
     cancel_requested = models.BooleanField(default=False)
-    interrupted = models.BooleanField(default=False)  # its worker stopped, and its trial went back into the queue
+    interrupted = models.BooleanField(default=False)  # Its worker stopped, and its trial went back into the queue.
     import_key = models.CharField(max_length=300, blank=True, db_index=True)
     # For an imported regrade: the tool's id of the trial that it graded again.
     regrade_of = models.CharField(max_length=300, blank=True, db_index=True)
@@ -25,13 +25,13 @@ class Attempt(Result):
     model_calls = models.JSONField(default=list)
     image_id = models.CharField(max_length=100, blank=True)
     config = models.JSONField(default=dict)
-    trajectory = models.JSONField(default=dict)  # the ATIF document without its steps, which are `Step` rows
+    trajectory = models.JSONField(default=dict)  # The ATIF document, whose steps are `Step` rows.
     files = models.JSONField(default=list)
-    changes = models.JSONField(default=dict)  # the files that the agent changed; empty if nobody looked
+    changes = models.JSONField(default=dict)  # The files that the agent changed, if they were listed.
 
-    log_size = models.BigIntegerField(null=True)  # null until the log has moved from `LogChunk` rows to storage
-    log_blocks = models.JSONField(default=list)  # where each block starts in the stored file, and where the last ends
-    expired = models.BooleanField(default=False)  # its log and files were removed for their age
+    log_size = models.BigIntegerField(null=True)  # It is null until the log has moved from `LogChunk` rows to storage.
+    log_blocks = models.JSONField(default=list)  # The offset of each block in the stored file, and of its end.
+    expired = models.BooleanField(default=False)  # Its log and files were removed for their age.
 
     class Meta:
         ordering = ["trial_id", "number"]
@@ -55,12 +55,12 @@ class VerifierResult(models.Model):
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="verifier_results")
     step = models.CharField(max_length=200, blank=True)
     rewards = models.JSONField(default=dict)
-    reward_key = models.TextField(blank=True)  # the one that counted
+    reward_key = models.TextField(blank=True)  # It names the reward that counted.
     tests = models.JSONField(default=list)
-    output = models.TextField(blank=True)  # its end; the whole is in the attempt's log
+    output = models.TextField(blank=True)  # This is only the end. The attempt's log has all of it.
     tests_digest = models.CharField(max_length=64, blank=True)
-    regrade = models.ForeignKey("Regrade", models.SET_NULL, null=True, related_name="+")  # that it came from
-    superseded = models.BooleanField(default=False)  # by a regrade's
+    regrade = models.ForeignKey("Regrade", models.SET_NULL, null=True, related_name="+")
+    superseded = models.BooleanField(default=False)  # A regrade replaced it.
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -88,7 +88,7 @@ class Step(models.Model):
     """One ATIF step. Rows, so that a trajectory can grow live and be read a page at a time."""
 
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="steps", db_index=False)
-    number = models.PositiveIntegerField()  # from 1
+    number = models.PositiveIntegerField()  # It starts at 1.
     data = models.JSONField()
 
     class Meta:

@@ -28,18 +28,18 @@ class Task(models.Model):
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="tasks")
     name = models.CharField(max_length=300)
-    digest = models.CharField(max_length=64, blank=True, db_index=True)  # empty: known from imported results only
-    checksum = models.CharField(max_length=100, blank=True)  # by which imported results name its content
-    folder = models.TextField(blank=True)  # its folder's name, to know the task again when it cannot be read
+    digest = models.CharField(max_length=64, blank=True, db_index=True)  # It is empty if only imports know the task.
+    checksum = models.CharField(max_length=100, blank=True)  # Imported results identify its content by this.
+    folder = models.TextField(blank=True)  # The folder's name identifies a task that cannot be read.
 
     category = models.CharField(max_length=200, blank=True)
     difficulty = models.CharField(max_length=200, blank=True)
     suite = models.CharField(max_length=200, blank=True)
     tags = models.JSONField(default=list)
 
-    spec = models.JSONField(default=dict)  # a TaskSpec, for pages and locks; workers read the files themselves
-    refusal = models.TextField(blank=True)  # why it cannot run here
-    cpus = models.FloatField(default=0)  # 0: no limit
+    spec = models.JSONField(default=dict)  # Pages and lockfiles use this `TaskSpec`. Workers read the files.
+    refusal = models.TextField(blank=True)  # It says why the task cannot run here.
+    cpus = models.FloatField(default=0)  # 0 means no limit.
     memory_mb = models.PositiveIntegerField(default=0)
     gpus = models.PositiveIntegerField(default=0)
 
@@ -61,12 +61,10 @@ class DatasetVersion(models.Model):
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
     tasks = models.ManyToManyField(Task, related_name="versions")
-    source = models.TextField(blank=True)  # a folder, an archive's name or a git URL
+    source = models.TextField(blank=True)  # It is a folder, an archive's name or a git URL.
     commit = models.CharField(max_length=64, blank=True)
-    problems = models.JSONField(default=list)  # tasks that did not load: {task, file, cause}
-    check_job = models.ForeignKey(
-        "Job", models.SET_NULL, null=True, related_name="+"
-    )  # see `trials.jobs.launch.dataset_checks`
+    problems = models.JSONField(default=list)  # A {task, file, cause} for each task that did not load.
+    check_job = models.ForeignKey("Job", models.SET_NULL, null=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -19,13 +19,14 @@ class Entry(models.Model):
     agent = models.CharField(max_length=200)
     model = models.CharField(max_length=300, blank=True)
     options = models.JSONField(default=dict)
-    variables = models.JSONField(default=dict)  # for the agent, without keys
-    overrides = models.JSONField(default=dict)  # timeouts and limits that differ from the tasks' own
-    pins = models.JSONField(default=dict)  # what only a worker can see: see `trials.jobs.entries.pins`
+    variables = models.JSONField(default=dict)  # The agent's variables, without keys.
+    overrides = models.JSONField(default=dict)  # The timeouts and limits that differ from the tasks' own.
+    pins = models.JSONField(default=dict)  # See `trials.jobs.entries.pins`.
     identity = models.CharField(max_length=64, unique=True)
-    number = models.PositiveIntegerField(default=1)  # tells apart entries whose names would be the same
-    label = models.CharField(max_length=300, blank=True)  # a name that a person gave it
-    merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="aliases")  # never a chain
+    number = models.PositiveIntegerField(default=1)  # It tells apart entries whose names would be the same.
+    label = models.CharField(max_length=300, blank=True)  # A person gave it this name.
+    # Merges never form a chain.
+    merged_into = models.ForeignKey("self", models.SET_NULL, null=True, related_name="aliases")
 
     def __str__(self) -> str:
         return self.label or self.own_name

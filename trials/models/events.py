@@ -5,13 +5,13 @@ from django.utils import timezone
 class Delivery(models.Model):
     """One event on its way to one webhook or hook."""
 
-    target = models.CharField(max_length=64)  # a digest: a webhook's URL often holds a key
+    target = models.CharField(max_length=64)  # It is a digest, because a webhook's URL often holds a key.
     kind = models.CharField(max_length=30)
-    body = models.TextField()  # as it is sent and signed, so every try has the same bytes
+    body = models.TextField()  # It is stored as it is signed, so that every try sends the same bytes.
     tries = models.PositiveIntegerField(default=0)
-    next_try_at = models.DateTimeField(null=True, default=timezone.now)  # null: delivered, or given up
+    next_try_at = models.DateTimeField(null=True, default=timezone.now)  # It is null once delivered or given up.
     delivered_at = models.DateTimeField(null=True)
-    failure = models.TextField(blank=True)  # of the latest try
+    failure = models.TextField(blank=True)  # It says why the latest try failed.
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     class Meta:

@@ -23,31 +23,31 @@ class Job(models.Model):
     name = models.CharField(max_length=200, unique=True)
     versions = models.ManyToManyField(DatasetVersion, related_name="jobs")
     repeats = models.PositiveIntegerField(default=1)
-    overrides = models.JSONField(default=dict)  # timeouts and limits that differ from the tasks' own
-    variables = models.JSONField(default=dict)  # for the agent; a key stands here as "${NAME}", never by value
+    overrides = models.JSONField(default=dict)  # The timeouts and limits that differ from the tasks' own.
+    variables = models.JSONField(default=dict)  # The agent's variables. A key is stored as "${NAME}", never by value.
     lock = models.JSONField(default=dict)
-    settings = models.JSONField(default=dict)  # those of its `JobSpec` that have no column, such as the task filter
+    settings = models.JSONField(default=dict)  # The fields of its `JobSpec` that have no column.
 
     concurrency = models.PositiveIntegerField(default=4)
     retries = models.PositiveIntegerField(default=2)
-    snapshots = models.BooleanField(default=False)  # of each container that the tests share, for a regrade
+    snapshots = models.BooleanField(default=False)  # If so, containers are kept as images for a regrade.
     max_cost_usd = models.FloatField(null=True)
     cost_usd = models.FloatField(null=True)
-    revision = models.BigIntegerField(default=0)  # grows with every change to its trials, so caches can trust it
+    revision = models.BigIntegerField(default=0)  # It grows with every change to the trials, so caches can trust it.
 
     paused_because = models.TextField(blank=True)
-    reserved = models.BooleanField(default=False)  # only the worker that was given its keys may run it
-    hidden = models.BooleanField(default=False)  # from leaderboards
-    imported_as = models.CharField(max_length=50, blank=True)  # the format it was read from
+    reserved = models.BooleanField(default=False)  # Only the worker that was given its keys may run it.
+    hidden = models.BooleanField(default=False)  # Leaderboards leave out a hidden job.
+    imported_as = models.CharField(max_length=50, blank=True)  # It names the format that the job was read from.
     import_key = models.CharField(max_length=300, blank=True, db_index=True)
-    missing_trials = models.PositiveIntegerField(default=0)  # that an imported job planned, and its files lack
-    undated = models.BooleanField(default=False)  # its files have no dates, so its own are only those of the import
+    missing_trials = models.PositiveIntegerField(default=0)  # An imported job planned these, and its files lack them.
+    undated = models.BooleanField(default=False)  # Its files have no dates, so it has those of the import.
 
     launched_by = models.CharField(max_length=150, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     last_claim_at = models.DateTimeField(null=True)
     cancelled_at = models.DateTimeField(null=True)
-    ends_cancelled = models.BooleanField(default=False)  # it was cancelled, and runs again only for some of its trials
+    ends_cancelled = models.BooleanField(default=False)  # It was cancelled, and runs again only for some of its trials.
     finished_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
@@ -103,11 +103,11 @@ class Lane(models.Model):
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="lanes")
     entry = models.ForeignKey(Entry, models.PROTECT, related_name="lanes")
-    needs = models.JSONField(default=list)  # lists of variable names; a worker must have one of each list
-    missing_trials = models.PositiveIntegerField(default=0)  # this entry's share of the job's
-    pinned = models.BooleanField(default=True)  # False until an attempt has noted the code and files that it runs with
+    needs = models.JSONField(default=list)  # A worker must have one variable of each of these lists.
+    missing_trials = models.PositiveIntegerField(default=0)  # This is the entry's share of the job's number.
+    pinned = models.BooleanField(default=True)  # It is false until an attempt has recorded the entry's code and files.
 
-    failures = models.PositiveIntegerField(default=0)  # server errors in a row
+    failures = models.PositiveIntegerField(default=0)  # It counts server errors in a row.
     held_since = models.DateTimeField(null=True)
     next_probe_at = models.DateTimeField(null=True)
     paused_because = models.TextField(blank=True)
@@ -132,16 +132,16 @@ class Trial(Result):
     entry = models.ForeignKey(Entry, models.PROTECT, related_name="trials")
     # Its own entry, if that was merged into `entry`.
     merged_from = models.ForeignKey(Entry, models.PROTECT, null=True, related_name="merged_trials", db_index=False)
-    repeat = models.PositiveIntegerField()  # from 1
+    repeat = models.PositiveIntegerField()  # It starts at 1.
 
     attempt_count = models.PositiveIntegerField(default=0)
-    agent_started = models.BooleanField(default=False)  # if so, cancelling it does not take it out of the score
-    seconds = models.FloatField(null=True)  # that the latest attempt took
-    revision = models.BigIntegerField(default=0)  # the job's, at this trial's last change
+    agent_started = models.BooleanField(default=False)  # If so, cancelling it does not take it out of the score.
+    seconds = models.FloatField(null=True)  # The latest attempt took this long.
+    revision = models.BigIntegerField(default=0)  # The job had this revision at the trial's last change.
 
-    position = models.IntegerField(default=0)  # in the job's queue
+    position = models.IntegerField(default=0)  # This is its place in the job's queue.
     retries_used = models.PositiveIntegerField(default=0)
-    queued_at = models.DateTimeField(null=True)  # at launch or re-run
+    queued_at = models.DateTimeField(null=True)  # A launch or a re-run sets it.
     not_before = models.DateTimeField(null=True)
 
     class Meta:

@@ -12,13 +12,13 @@ class Operation(models.Model):
         CONNECTION_TEST = "connection_test"
 
     kind = models.CharField(max_length=30, choices=Kind)
-    name = models.TextField()  # the uploaded files, the dataset's source, or the model
+    name = models.TextField()  # It names the uploaded files, the dataset's source, or the model.
     by = models.CharField(max_length=150, blank=True)
-    worker = models.CharField(max_length=300, blank=True)  # set if a worker runs it
+    worker = models.CharField(max_length=300, blank=True)  # It is set if a worker runs the operation.
     doing = models.TextField(blank=True)
     done = models.PositiveIntegerField(default=0)
-    total = models.PositiveIntegerField(default=0)  # 0 if it is not known
-    result = models.JSONField(default=dict)  # each kind has its own keys
+    total = models.PositiveIntegerField(default=0)  # It is 0 if it is not known.
+    result = models.JSONField(default=dict)  # Each kind has its own keys.
     failure = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True)

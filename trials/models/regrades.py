@@ -14,11 +14,11 @@ class Snapshot(models.Model):
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="snapshots")
     step = models.CharField(max_length=200, blank=True)
     image = models.CharField(max_length=200, db_index=True)
-    engine = models.CharField(max_length=300, db_index=True)  # as `Worker.engine`
-    size = models.BigIntegerField(default=0)  # in bytes, beyond the task's image
-    running = models.JSONField(default=list)  # the processes and sidecars of that moment, which an image cannot hold
+    engine = models.CharField(max_length=300, db_index=True)  # It matches `Worker.engine`.
+    size = models.BigIntegerField(default=0)  # The bytes that it adds to the task's image.
+    running = models.JSONField(default=list)  # These processes and sidecars ran then, and no image holds them.
     created_at = models.DateTimeField(default=timezone.now)
-    gone_because = models.TextField(blank=True)  # set before its engine removes it, or if it was never made
+    gone_because = models.TextField(blank=True)  # It is set before the image is removed, or if none was made.
     in_engine = models.BooleanField(default=True)
 
     def __str__(self) -> str:
@@ -30,7 +30,7 @@ class Regrade(models.Model):
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="regrades")
     by = models.CharField(max_length=150, blank=True)
-    files_only = models.BooleanField(default=False)  # a person's word that the tests need nothing running
+    files_only = models.BooleanField(default=False)  # A person said that the tests need no running process.
     created_at = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True, db_index=True)
 
@@ -55,7 +55,7 @@ class RegradedTask(models.Model):
     regrade = models.ForeignKey(Regrade, models.CASCADE, related_name="tasks")
     old = models.ForeignKey(Task, models.PROTECT, related_name="+")
     new = models.ForeignKey(Task, models.PROTECT, related_name="+")
-    needs = models.JSONField(default=list)  # as `Lane.needs`
+    needs = models.JSONField(default=list)  # See `Lane.needs`.
     state = models.CharField(max_length=10, default=State.WAITING.value)
     left_because = models.TextField(blank=True)
 
@@ -70,13 +70,13 @@ class RegradedAttempt(models.Model):
         PENDING = "pending"
         RUNNING = "running"
         GRADED = "graded"
-        UNJUDGED = "unjudged"  # the tests could not be given what they need
+        UNJUDGED = "unjudged"  # The tests could not be given what they need.
         APPLIED = "applied"
         DROPPED = "dropped"
 
     task = models.ForeignKey(RegradedTask, models.CASCADE, related_name="attempts")
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="regrades")
-    engine = models.CharField(max_length=300, blank=True)  # that holds its snapshots; empty if any will do
+    engine = models.CharField(max_length=300, blank=True)  # It holds the snapshots. If it is empty, any will do.
     state = models.CharField(max_length=10, default=State.PENDING.value, db_index=True)
     worker = models.ForeignKey(Worker, models.SET_NULL, null=True, related_name="+")
     tries = models.PositiveIntegerField(default=0)
@@ -90,8 +90,8 @@ class RegradedAttempt(models.Model):
     former_suspect = models.TextField(blank=True)
     outcome = models.CharField(max_length=10, blank=True)
     reward = models.FloatField(null=True)
-    verdict = models.JSONField(default=dict)  # a `trials.core.records.Verdict`
-    log = models.TextField(blank=True)  # its start and its end
+    verdict = models.JSONField(default=dict)  # It holds a `trials.core.records.Verdict`.
+    log = models.TextField(blank=True)  # Only the start and the end are kept.
 
     class Meta:
         ordering = ["id"]

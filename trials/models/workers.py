@@ -49,19 +49,19 @@ class Worker(models.Model):
     pid = models.PositiveIntegerField()
     slots = models.PositiveIntegerField()
     only_job = models.ForeignKey(Job, models.CASCADE, null=True, related_name="own_workers")
-    variables = models.JSONField(default=list)  # names only
-    fingerprints = models.JSONField(default=dict)  # of their values, by name
+    variables = models.JSONField(default=list)  # These are only names.
+    fingerprints = models.JSONField(default=dict)  # A fingerprint of each variable's value.
 
-    engine = models.CharField(max_length=300, blank=True)  # tells its Docker engine from others
+    engine = models.CharField(max_length=300, blank=True)  # It tells the worker's Docker engine from others.
     engine_version = models.CharField(max_length=100, blank=True)
     cpus = models.FloatField(default=0)
     memory_mb = models.PositiveIntegerField(default=0)
     gpus = models.PositiveIntegerField(default=0)
     load = models.FloatField(null=True)
     free_disk_mb = models.BigIntegerField(null=True)
-    blocked_because = models.TextField(blank=True)  # no engine, or too little disk or memory
+    blocked_because = models.TextField(blank=True)  # For example, it has no engine, or too little disk or memory.
 
-    images = models.JSONField(default=dict)  # {count, size_mb, old_count, old_size_mb} of the images we built
+    images = models.JSONField(default=dict)  # The {count, size_mb, old_count, old_size_mb} of the images we built.
     prune_requested = models.BooleanField(default=False)
 
     draining = models.BooleanField(default=False)

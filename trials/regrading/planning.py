@@ -32,7 +32,8 @@ class PlannedTask:
     old: Task
     new: Task
     refusal: str = ""
-    attempts: list[tuple[Attempt, str]] = field(default_factory=list)  # each with the engine of its snapshots
+    # Each comes with the engine that holds its snapshots.
+    attempts: list[tuple[Attempt, str]] = field(default_factory=list)
 
     def needs(self, shell: Mapping[str, str]) -> list[list[str]]:
         """The variables that a worker must have. Where the shell that asks has a value, it must be that value."""
@@ -118,7 +119,7 @@ def _plan_task(job: Job, old: Task, new: Task, only_errors: bool) -> PlannedTask
         try:
             attempts.append((attempt, _engine_for(attempt, spec)))
         except _NothingToGrade as why:
-            if attempt.outcome in JUDGED:  # an error can stay one
+            if attempt.outcome in JUDGED:  # A trial that is an error can stay one.
                 lacking.append((attempt.trial_id, why))
     if not lacking:
         return PlannedTask(old, new, attempts=attempts)

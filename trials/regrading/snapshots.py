@@ -17,7 +17,7 @@ from trials.storage import mutex
 @dataclass(frozen=True)
 class DiskUse:
     count: int
-    size: int  # bytes
+    size: int  # It is in bytes.
 
 
 def of(job: Job) -> QuerySet[Snapshot]:

@@ -22,7 +22,7 @@ def store(attempt: Attempt, bundle: Bundle) -> None:
         if any(not file["skipped"] for file in attempt.files):
             try:
                 default_storage.save(storage_name(attempt), File(packed))
-            except OSError as error:  # losing the files must not cost the verdict, or cause a second run
+            except OSError as error:  # Losing the files must not cost the verdict, or cause a second run.
                 logger.error("The files of attempt %s could not be stored: %s", attempt.pk, error)
                 why = f"could not be stored: {error.strerror or error}"
                 attempt.files = [file | {"skipped": file["skipped"] or why} for file in attempt.files]

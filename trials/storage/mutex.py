@@ -54,5 +54,5 @@ def _in_postgresql(name: str, wait: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(Error), connection.cursor() as cursor:  # a lost connection has freed it already
+        with suppress(Error), connection.cursor() as cursor:  # A lost connection has freed it already.
             cursor.execute("SELECT pg_advisory_unlock(%s)", [key])

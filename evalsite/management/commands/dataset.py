@@ -133,7 +133,7 @@ class Command(EvalsiteCommand):
         )
 
     def _label(self, name: str, file: str, lender: str | None, **_: Any) -> None:
-        dataset = versions.named(name).dataset  # a sheet labels the tasks of every version
+        dataset = versions.named(name).dataset  # A sheet labels the tasks of every version.
         if lender is not None:
             version = versions.find(lender)
             result = labels.copy(dataset, version.dataset, version)

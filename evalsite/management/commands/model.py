@@ -67,7 +67,7 @@ class Command(EvalsiteCommand):
         self._say(f"Removed {name}.")
 
     def _test(self, model: str, **_: Any) -> None:
-        from trials.worker.assignment import Keyring  # late: the other actions need no model client
+        from trials.worker.assignment import Keyring  # This import is late, because it loads the model client.
         from trials.worker.background.connection_testing import perform
 
         keyring = Keyring({})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy  # `scipy.special` loads at its first use, and takes a quarter of a second
+import scipy  # `scipy.special` loads at its first use, and takes a quarter of a second.
 from numpy.typing import NDArray
 
 from trials.core.statistics.stats import TOLERANCE, Z_95, Flags, Floats, ratio

@@ -38,9 +38,9 @@ _IMPORTS_HARBOR = re.compile(rb"^\s*(?:from|import) harbor\b", re.MULTILINE)
 
 @dataclass
 class Code:
-    roots: dict[str, Path] = field(default_factory=dict)  # top-level name: the folder that holds it
-    sources: dict[str, tuple[Path, bytes]] = field(default_factory=dict)  # by module name
-    data: dict[str, str] = field(default_factory=dict)  # digests, by the path within the root
+    roots: dict[str, Path] = field(default_factory=dict)  # The folder that holds each top-level module.
+    sources: dict[str, tuple[Path, bytes]] = field(default_factory=dict)  # The keys are module names.
+    data: dict[str, str] = field(default_factory=dict)  # The digest of each data file, by its path in the root.
 
     @property
     def digest(self) -> str:
@@ -100,7 +100,7 @@ def _add(code: Code, spec: ModuleSpec) -> Iterator[bytes]:
 def _imported_names(source: bytes) -> frozenset[str]:
     try:
         nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):  # importing it will say what is wrong
+    except (SyntaxError, ValueError):  # Importing it will say what is wrong.
         return frozenset()
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]

@@ -90,7 +90,7 @@ def _input_at(name: str, text: str, folders: Sequence[Path]) -> Path | None:
             is_meant = "/" in text or names_a_file(name) or name == text
             if is_meant and path.is_dir() and _is_agents_own(path.resolve(), [*folders, base]):
                 return path
-        except (OSError, RuntimeError, ValueError):  # the text is no path at all, such as a long prompt
+        except (OSError, RuntimeError, ValueError):  # The text is no path at all, such as a long prompt.
             return None
     return None
 

@@ -41,7 +41,7 @@ _HARBOR_DEFAULTS = {"TEST_DIR": "/tests", "CPUS": "0", "MEMORY": "0"}
 # It matches $NAME and ${NAME}, with the operator of ${NAME:-default}, ${NAME:?error} or ${NAME:+x}. $$ is a plain $.
 _REFERENCE = re.compile(r"\$\$|\$(?P<brace>\{)?(?P<name>[A-Za-z_]\w*)(?(brace):?(?P<operator>[-?+])?)")
 _SLEEPS = (["sh", "-c", "sleep infinity"], ["sleep", "infinity"], "sleep infinity")
-_WITHOUT_EFFECT = {"container_name", "ports", "expose"}  # we name containers and publish no ports
+_WITHOUT_EFFECT = {"container_name", "ports", "expose"}  # We name containers and publish no ports.
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _without_compose(
     if compose.document.keys() - {"services", "version"} or list(compose.services) != [name]:
         return None
     service = {key: value for key, value in compose.services[name].items() if key not in _WITHOUT_EFFECT}
-    if CLIENT_NAME in variables:  # Terminal-Bench's files state the build and the command, which Harbor implies
+    if CLIENT_NAME in variables:  # Terminal-Bench's files state the build and the command, which Harbor implies.
         build = service.pop("build", None)
         build = {"context": build} if isinstance(build, str) else build
         if not isinstance(build, dict) or build.keys() - {"context", "dockerfile"} or "command" not in service:

@@ -128,7 +128,7 @@ class _Reader:
 
     def environment(self, section: harbor_config.Environment, folder: str) -> EnvironmentSpec:
         context, has_dockerfile = folders.inside(self._root, folder), self._has(f"{folder}/Dockerfile")
-        folders.inside(self._root, f"{folder}/.dockerignore")  # the docker command would follow a link out of the task
+        folders.inside(self._root, f"{folder}/.dockerignore")  # The docker command would follow a link out of the task.
         compose = compose_file.find(self._root, folder)
         if not (has_dockerfile or section.docker_image or compose or self.unsupported):
             raise BrokenTask(f"{folder}/Dockerfile", f"is missing, and {MARKER} names no docker_image")

@@ -16,7 +16,7 @@ from trials.formats.tasks.spec import BrokenTask
 Shape = TypeVar("Shape")
 
 MAX_BYTES = 1 << 20
-MAX_VALUES = 100_000  # counted with every alias written out
+MAX_VALUES = 100_000  # A value counts again for each alias of it.
 MAX_DEPTH = 50
 MAX_DIGITS = 500
 
@@ -37,7 +37,7 @@ class Section(BaseModel):
 
 def read_toml(root: Path, file: str) -> dict[str, Any]:
     text = folders.read_text(root, file, MAX_BYTES)
-    if text.count(".") > MAX_VALUES:  # each dot in a key makes a table
+    if text.count(".") > MAX_VALUES:  # Each dot in a key makes a table.
         raise BrokenTask(file, _TOO_MANY)
     if _DEEP_KEY.search(text):
         raise BrokenTask(file, _TOO_DEEP)
@@ -45,7 +45,7 @@ def read_toml(root: Path, file: str) -> dict[str, Any]:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise BrokenTask(file, f"is not valid TOML: {error}{_no_break_space_hint(text)}") from error
-    except ValueError as error:  # Python refuses to convert a number with thousands of digits
+    except ValueError as error:  # Python refuses to convert a number with thousands of digits.
         raise BrokenTask(file, _TOO_LONG) from error
     except RecursionError as error:
         raise BrokenTask(file, _TOO_DEEP) from error

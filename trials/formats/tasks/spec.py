@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 from trials.core import variables
 
 MAIN_SERVICE = "main"
-HANDOVER_MANIFEST = "handover.json"  # a file of an attempt that says where each kept artifact came from
+HANDOVER_MANIFEST = "handover.json"  # This file of an attempt says where each kept artifact came from.
 
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 Pause = Annotated[float, Field(ge=0, le=86400)]
@@ -59,20 +59,20 @@ class HealthCheck(_Spec):
 
 class ComposeSpec(_Spec):
     file: str
-    service: str = MAIN_SERVICE  # where the agent works
-    reads: list[str] = []  # a `${NAME}` or `${NAME:-}` for each variable that only a worker can give
+    service: str = MAIN_SERVICE  # The agent works in this service.
+    reads: list[str] = []  # It has a `${NAME}` or `${NAME:-}` for each variable that only a worker can give.
 
 
 class EnvironmentSpec(_Spec):
-    image: str = ""  # a prebuilt image; if empty, one is built from `context`
+    image: str = ""  # Without a prebuilt image, one is built from `context`.
     context: str = ""
-    dockerfile: str = "Dockerfile"  # in the context
+    dockerfile: str = "Dockerfile"  # The path is relative to the context.
     build_args: dict[str, str] = {}
     build_target: str = ""
-    platform: str = ""  # such as linux/arm64; empty for the engine's own
+    platform: str = ""  # For example, linux/arm64. If it is empty, the engine's own applies.
     context_digest: str = ""
-    variant: str = ""  # tells apart the images of one Compose file
-    copy_context: bool = False  # whether the context is copied into a prebuilt image's working directory
+    variant: str = ""  # It tells apart the images of one Compose file.
+    copy_context: bool = False  # If so, the context is copied into a prebuilt image's working directory.
     compose: ComposeSpec | None = None
     build_timeout_sec: float = 600
     cpus: float | None = None
@@ -88,12 +88,12 @@ class EnvironmentSpec(_Spec):
 class AgentSpec(_Spec):
     timeout_sec: float | None = None
     user: str = ""
-    network: Network | None = None  # None keeps the environment's policy
+    network: Network | None = None  # None keeps the environment's policy.
 
 
 class Artifact(_Spec):
-    source: str  # in the container
-    destination: str = ""  # its name among the attempt's files
+    source: str  # This is a path in the container.
+    destination: str = ""  # It gets this name among the attempt's files.
     exclude: list[str] = []
     service: str = MAIN_SERVICE
 
@@ -109,13 +109,13 @@ class VerifierSpec(_Spec):
     timeout_sec: float = 600
     user: str = ""
     env: dict[str, str] = {}
-    network: Network | None = None  # None keeps the policy of the environment that it runs in
-    tests: list[str] = ["tests"]  # copied to /tests in this order; empty if the image has the tests
+    network: Network | None = None  # None keeps the policy of the environment that it runs in.
+    tests: list[str] = ["tests"]  # They are copied to /tests in this order, unless the image has the tests.
     tests_digest: str = ""
-    environment: EnvironmentSpec | None = None  # None if it shares the agent's container
+    environment: EnvironmentSpec | None = None  # It is None if the tests share the agent's container.
     collect: list[CollectHook] = []
     artifacts: list[Artifact] = []
-    parser: str = ""  # Terminal-Bench 1 reads the verdict from the tests' output, where Harbor has reward files
+    parser: str = ""  # Terminal-Bench 1 reads the verdict from the tests' output, where Harbor has reward files.
     in_agents_shell: bool = False
 
 
@@ -125,7 +125,7 @@ class StepSpec(_Spec):
     agent: AgentSpec
     verifier: VerifierSpec
     solution: str = ""
-    workdir: str = ""  # a folder to copy into the working directory
+    workdir: str = ""  # This folder is copied into the working directory.
     healthcheck: HealthCheck | None = None
     min_reward: dict[str, float] = {}
 
@@ -153,12 +153,12 @@ class TaskSpec(_Spec):
     steps: list[StepSpec] = []
     reward_strategy: Literal["mean", "final"] = "mean"
     has_solution: bool = False
-    solution: str = ""  # the file that the oracle runs
+    solution: str = ""  # The oracle runs this file.
     solution_env: dict[str, str] = {}
     mcp_servers: list[McpServer] = []
-    skills_dir: str = ""  # a folder in the container
-    unsupported: list[str] = []  # needs that Evalsite cannot meet, for which the task is refused
-    needs_trust: list[str] = []  # what it asks of the engine's machine, such as privileged mode
+    skills_dir: str = ""  # This is a folder in the container.
+    unsupported: list[str] = []  # The task is refused for these needs, which Evalsite cannot meet.
+    needs_trust: list[str] = []  # It asks this of the engine's machine, such as privileged mode.
 
     def at(self, step: StepSpec) -> "TaskSpec":
         """The task as it is during one of its steps."""

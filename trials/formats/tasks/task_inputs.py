@@ -17,10 +17,10 @@ IGNORE_FILE = ".harborignore"
 
 @dataclass(frozen=True)
 class _Folder:
-    name: PurePosixPath  # relative to the folder that is copied
+    name: PurePosixPath  # It is relative to the folder that is copied.
     path: Path
-    rules: tuple[tuple[PurePosixPath, GitIgnoreSpec], ...] = ()  # the ignore rules in force, outermost first
-    links: tuple[Path, ...] = ()  # the folders that links led to on the way here
+    rules: tuple[tuple[PurePosixPath, GitIgnoreSpec], ...] = ()  # The outermost ignore rules come first.
+    links: tuple[Path, ...] = ()  # Links led to these folders on the way here.
 
 
 def add_to_tar(archive: tarfile.TarFile, root: Path, folder: str, prefix: str, executable: Collection[str]) -> None:

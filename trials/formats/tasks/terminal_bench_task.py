@@ -14,7 +14,7 @@ FORMAT = "terminal-bench"
 MARKER = "task.yaml"
 TEST_SCRIPT = "run-tests.sh"
 SCRIPT_SOLUTION, KEYSTROKE_SOLUTION = "solution.sh", "solution.yaml"
-_BUILD_TIMEOUT_SEC = 3600  # the format sets no limit for a build
+_BUILD_TIMEOUT_SEC = 3600  # The format sets no limit for a build.
 
 
 def _not_blank(text: str) -> str:
@@ -36,7 +36,7 @@ class _Config(Section):
 class Keystrokes(Section):
     """An item of solution.yaml."""
 
-    command: str  # text, or the name of a key
+    command: str  # It is text to type, or the name of a key.
     append_enter: bool = True
     block: bool = False
     min_timeout_sec: Pause = 0

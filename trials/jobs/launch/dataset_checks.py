@@ -19,7 +19,7 @@ class State(StrEnum):
     BROKEN = "broken"
     UNCHECKED = "unchecked"
     WAITING = "waiting"
-    LENIENT = "lenient"  # sound, except that doing nothing earns a part of the reward
+    LENIENT = "lenient"  # The task is sound, except that doing nothing earns a part of the reward.
     SOUND = "sound"
 
 
@@ -28,7 +28,7 @@ class Finding:
     task: str
     state: State
     why: str = ""
-    trial: Trial | None = None  # the evidence
+    trial: Trial | None = None  # This trial shows the finding.
 
 
 def plan(version: DatasetVersion, concurrency: int = 4) -> planning.Plan:

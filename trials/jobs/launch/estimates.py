@@ -15,9 +15,9 @@ from trials.models import Entry, Trial
 @dataclass(frozen=True)
 class EntryEstimate:
     entry: PlannedEntry
-    usd: float | None  # None: unknown
+    usd: float | None  # It is None if it is unknown.
     earlier_trials: int = 0
-    is_rough: bool = False  # it rests on other tasks or other options
+    is_rough: bool = False  # A rough estimate rests on other tasks or other options.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from trials.core.errors import InputError
 from trials.jobs.launch.job_specs import JobSpec, type_of
 
 MAX_BYTES = 256 << 10
-_MAX_VALUES = 100_000  # with every alias spelled out
+_MAX_VALUES = 100_000  # A value counts again for each alias of it.
 _LISTS = [name for name in JobSpec.model_fields if type_of(name) is list]
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"

@@ -40,14 +40,14 @@ class Setting:
 
     label: str
     help: str
-    flags: str  # as in a usage line: the flags, then the name of their value
+    flags: str  # They are written as in a usage line, followed by the name of their value.
     default: Any = None
-    section: Literal["tasks", "running", "limits", "summary"] = "running"  # of the launch form
+    section: Literal["tasks", "running", "limits", "summary"] = "running"  # The launch form shows it there.
     placeholder: str = ""
-    in_lockfile: bool = False  # true if scores depend on it
+    in_lockfile: bool = False  # It is true if scores depend on the setting.
     at_least: int | None = None
     above: int | None = None
-    at_most: int | None = None  # for a list or a mapping, this limits its length
+    at_most: int | None = None  # For a list or a mapping, this limits its length.
 
 
 def _setting(label: str, help: str, flags: str, **details: Any) -> Any:

@@ -72,7 +72,7 @@ def spec_of(job: Job) -> JobSpec:
         "datasets": list(dict.fromkeys(version.dataset.name for version in job.versions.all())),
         "entries": [entry for at, entry in enumerate(entries) if entry not in entries[:at]],
         "overrides": Overrides.model_construct(**job.overrides),
-        "repeats": job.lock.get("repeats", job.repeats),  # a merge of two of its entries raises `job.repeats`
+        "repeats": job.lock.get("repeats", job.repeats),  # A merge of two of its entries raises `job.repeats`.
     }
     return JobSpec.model_construct(**values)
 

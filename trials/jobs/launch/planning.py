@@ -27,7 +27,7 @@ class PlannedEntry:
     agent: str
     model: str
     options: dict[str, Any]
-    needs: list[list[str]]  # a worker must have one variable of each list
+    needs: list[list[str]]  # A worker must have one variable of each list.
     tasks: list[Task]
 
 
@@ -37,8 +37,8 @@ class Plan:
     versions: list[DatasetVersion]
     tasks: list[Task]
     entries: list[PlannedEntry]
-    left_out: dict[str, str]  # task name: why
-    notes: list[str]  # about what was asked for and has no effect
+    left_out: dict[str, str]  # The reason for each task that does not run, by its name.
+    notes: list[str]  # They name what was asked for and has no effect.
 
     @property
     def trial_count(self) -> int:

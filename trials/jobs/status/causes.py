@@ -18,7 +18,7 @@ SUSPECT = Q(outcome=Outcome.FAILED) & ~Q(suspect="")
 class Cause:
     reason: str
     count: int
-    runnable: int  # the rest were imported without their tasks
+    runnable: int  # The others were imported without their tasks.
     trials: QuerySet[Trial]
 
     @property

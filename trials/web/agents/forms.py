@@ -157,7 +157,7 @@ def _unpacked(archive: Path, folder: Path, scripts: str) -> Path:
     archives.unpack(archive, folder)
     for path in folder.rglob("*"):
         if path.is_file() and not path.is_symlink():
-            path.chmod(0o755)  # most zips do not say which files are programs
+            path.chmod(0o755)  # Most zips do not say which files are programs.
     inside = [path for path in folder.iterdir() if path.name not in _ARCHIVERS_OWN]
     if len(inside) != 1 or not inside[0].is_dir() or inside[0].is_symlink():
         return folder
@@ -177,5 +177,5 @@ def _written(uploads: Iterable["UploadedFile[bytes]"], folder: Path) -> list[Pat
                 file.writelines(upload.chunks())
         except OSError as error:
             raise InputError(f"{upload.name} cannot be saved: {error.strerror}.") from None
-        path.chmod(0o755)  # a browser does not say which files are programs
+        path.chmod(0o755)  # A browser does not say which files are programs.
     return paths

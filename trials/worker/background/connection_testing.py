@@ -18,7 +18,7 @@ _MESSAGES = [{"role": "user", "content": "Reply with the word OK."}]
 
 
 def take_waiting(worker: Worker, keyring: Keyring) -> None:
-    if worker.only_job_id:  # its keys were given for that job alone
+    if worker.only_job_id:  # Its keys were given for that job alone.
         return
     for test in list(connection_tests.waiting()):
         if not worker.lacks(endpoints.key_needs(test.name)) and connection_tests.take(test, str(worker)):

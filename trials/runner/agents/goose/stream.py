@@ -31,13 +31,13 @@ class GooseStream:
         self.usage = Usage()
         self.cache_writes = 0
         self.answered = False
-        self.got_nothing = False  # Goose gave up after empty replies, which may be errors that it could not read
-        self.fault: ProviderFault | None = None  # what ended the run, unless the model is heard from again
-        self.own_lines: list[str] = []  # the last that were no events
+        self.got_nothing = False  # Goose gave up after empty replies, which may be errors that it could not read.
+        self.fault: ProviderFault | None = None  # This ended the run, unless the model answers again.
+        self.own_lines: list[str] = []  # These are the last lines that were not events.
         self._recorder, self._model = recorder, model
         self._line = bytearray()
         self._turn: _Turn | None = None
-        self._told = 0  # pieces of the turn's text that are in the log
+        self._told = 0  # This many pieces of the turn's text are in the log.
 
     def feed(self, data: bytes) -> None:
         *ends, rest = data.split(b"\n")
