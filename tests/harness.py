@@ -72,7 +72,7 @@ class Site:
     def start_memory_worker(self, slots=8):
         """Start a worker whose sandboxes are in memory, and wait until it has joined."""
         code = (
-            "from trials.runner.memory.provider import MemoryProvider\n"
+            "from tests.memory_provider.provider import MemoryProvider\n"
             "from trials.worker.service import WorkerService\n"
             f"service = WorkerService({slots}, provider=MemoryProvider())\n"
             "service.register()\n"

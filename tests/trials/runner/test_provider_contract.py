@@ -10,6 +10,7 @@ from itertools import count
 
 import pytest
 
+from tests.memory_provider.provider import MemoryProvider
 from tests.task_folders import reward_if, write_task
 from tests.trials.runner.writing import IMAGE
 from trials.core.bundles import Bundle
@@ -22,7 +23,6 @@ from trials.runner.attempt import run_attempt
 from trials.runner.collecting import collect
 from trials.runner.control import Deadline, ProviderError, Stop, Stopped
 from trials.runner.docker.provider import DockerProvider
-from trials.runner.memory.provider import MemoryProvider
 from trials.runner.provider import Capability
 from trials.runner.recorder import Journal, Recorder
 from trials.runner.sandbox import Command, uploading

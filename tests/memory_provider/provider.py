@@ -13,10 +13,10 @@ from itertools import count
 from queue import SimpleQueue
 from typing import IO
 
+from tests.memory_provider.shell import Shell
 from trials.formats.tasks.spec import Network
 from trials.runner.assignment import Assignment
 from trials.runner.control import Deadline, OutOfTime, ProviderError, Stopped
-from trials.runner.memory.shell import Shell
 from trials.runner.output import Excerpt, OnOutput
 from trials.runner.provider import Provider, Status, StillRunning
 from trials.runner.sandbox import EXCERPT_BYTES, Command, ExecResult, Sandbox, Stream, Upload
