@@ -24,6 +24,8 @@ from trials.core.names import installation_label
 PROJECT = Path(__file__).resolve().parent.parent
 # Waits between retries are short, and the engine is spared listing changed files. The rest is as shipped.
 QUICK = {"EVALSITE_BACKOFF_SEC": "0.1", "EVALSITE_LIST_CHANGES": "false"}
+# uv would otherwise fetch a Python from the internet where the machine lacks a new enough one.
+_OFFLINE = {"UV_PYTHON_DOWNLOADS": "never"}
 _ADDRESSES = ("BASE_URL", "_API_BASE", "BROKER_URL")
 
 
@@ -48,7 +50,7 @@ class Site:
             for name, value in os.environ.items()
             if not (is_secret_name(name) or name.startswith("EVALSITE_") or name.endswith(_ADDRESSES))
         }
-        self.env = inherited | QUICK | {"EVALSITE_HOME": str(home), "COLUMNS": "160"} | (env or {})
+        self.env = inherited | QUICK | _OFFLINE | {"EVALSITE_HOME": str(home), "COLUMNS": "160"} | (env or {})
         for name in ("GITHUB_STEP_SUMMARY", "PYTHONDONTWRITEBYTECODE"):
             self.env.pop(name, None)
         self.url = self.printed_link = self.server = None

@@ -6,8 +6,8 @@ from trials import operations
 from trials.agents import endpoints
 from trials.core import providers
 from trials.core.errors import InputError
+from trials.core.variables import missing
 from trials.models import Operation, Worker
-from trials.models.workers import missing_variables
 
 
 def request(model: str) -> Operation:
@@ -28,7 +28,7 @@ def _create(model: str, variable_sets: list[list[str]], complaint: str, worker: 
     model = providers.model_name(model)
     endpoints.check_provider(model)
     needs = endpoints.key_needs(model)
-    if lacking := min((missing_variables(needs, names) for names in variable_sets), key=len):
+    if lacking := min((missing(needs, names, {}) for names in variable_sets), key=len):
         raise InputError(complaint.format(lacking[0]))
     return operations.create(Operation.Kind.CONNECTION_TEST, model, worker=worker)
 

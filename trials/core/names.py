@@ -1,6 +1,7 @@
 """Names: those that people give, our own in an engine, and untrusted ones on their way to a terminal."""
 
 import hashlib
+from collections.abc import Sequence
 
 from trials.core.errors import InputError
 
@@ -14,8 +15,8 @@ def checked_name(name: str, owner: str) -> str:
     return name
 
 
-def first_few(names: list[str], count: int = 10) -> str:
-    shown = ", ".join(names[:count])
+def first_few(names: Sequence[object], count: int = 10) -> str:
+    shown = ", ".join(map(str, names[:count]))
     return f"{shown} and {len(names) - count:,} more" if len(names) > count else shown
 
 

@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from trials.agents import catalog
 from trials.core.errors import InputError
+from trials.core.names import first_few
 from trials.core.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Phase, Reason
 from trials.core.records import Verdict
 from trials.events import activity, outbox
@@ -45,7 +46,6 @@ _NO_VERDICT: dict[str, Any] = {"reason": "", "phase": "", "suspect": "", "reward
 _FROM_THE_AGENT_ON = (Phase.AGENT, Phase.VERIFIER)
 _FRONT_OF_THE_QUEUE = -1
 _IDS_PER_QUERY = 5_000
-_IDS_NAMED = 10
 
 
 # Attempts
@@ -267,14 +267,9 @@ def _rerun_lane(lane: Lane, entry: Entry, by_task: dict[int, list[int]], result:
     if lane.job.imported_as:
         _add_needs(lane, entry, ready)
     _reopen(Lane.objects.filter(pk=lane.pk))
-    activity.record("re-ran", lane.job, f"{len(ids):,} of the trials of {entry}: {_some(ids)}")
+    activity.record("re-ran", lane.job, f"{len(ids):,} of the trials of {entry}: {first_few(sorted(ids))}")
     result.count += len(ids)
     result.job_ids.add(lane.job_id)
-
-
-def _some(ids: list[int]) -> str:
-    named = ", ".join(map(str, sorted(ids)[:_IDS_NAMED]))
-    return f"{named}, …" if len(ids) > _IDS_NAMED else named
 
 
 def void(trial: Trial, why: str, by: str) -> None:

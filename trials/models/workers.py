@@ -80,7 +80,3 @@ class Worker(models.Model):
 
     def lacks(self, needs: list[list[str]]) -> list[str]:
         return missing(needs, self.variables, self.fingerprints)
-
-
-def missing_variables(needs: list[list[str]], available: list[str]) -> list[str]:
-    return missing(needs, available, {})

@@ -11,6 +11,7 @@ from django.db.models import F, Q
 
 from trials.core import variables
 from trials.core.errors import InputError
+from trials.core.names import first_few
 from trials.core.outcomes import JUDGED, NO_REWARD, Outcome, Phase, Reason
 from trials.datasets.task_changes import TaskChange
 from trials.formats.tasks.spec import HANDOVER_MANIFEST, TaskSpec
@@ -129,12 +130,9 @@ def _plan_task(job: Job, old: Task, new: Task, only_errors: bool) -> PlannedTask
 
 
 def voiding_advice(trial_ids: list[int], why: str) -> str:
-    many = len(trial_ids) > 1
-    named = ", ".join(map(str, trial_ids[:10])) + (f" and {len(trial_ids) - 10:,} more" * (len(trial_ids) > 10))
-    return (
-        f"Trial{'s' * many} {named} cannot be judged again: {why} "
-        f"To regrade the task's other trials, void {'these' if many else 'it'}."
-    )
+    noun, them = ("Trials", "these") if len(trial_ids) > 1 else ("Trial", "it")
+    advice = f"To regrade the task's other trials, void {them}."
+    return f"{noun} {first_few(trial_ids)} cannot be judged again: {why} {advice}"
 
 
 def _other_difference(old: Task, new: Task) -> str:

@@ -11,10 +11,10 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 
 from evalsite.accounts import tokens, users
-from evalsite.accounts.forms import TokenForm
 from evalsite.accounts.guard import user_of
-from evalsite.accounts.tables import TokenTable
 from evalsite.accounts.views import shown_once
+from evalsite.accounts.views.forms import TokenForm
+from evalsite.accounts.views.tables import TokenTable
 from evalsite.conf.roles import Role, role_of
 from evalsite.models import ApiToken
 from trials.core.errors import InputError

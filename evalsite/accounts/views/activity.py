@@ -1,8 +1,8 @@
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponseBase
 
-from evalsite.accounts.forms import ActivityFilterForm
-from evalsite.accounts.tables import ActivityTable
+from evalsite.accounts.views.forms import ActivityFilterForm
+from evalsite.accounts.views.tables import ActivityTable
 from leaderboards.views.common import explains_bad_input
 from trials.models import Activity
 from trials.web.common.base_tables import table_page

@@ -9,7 +9,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from evalsite.accounts import shares
-from evalsite.accounts.tables import ShareTable
+from evalsite.accounts.views.tables import ShareTable
 from evalsite.models import SharedLeaderboard
 from leaderboards.analysis.public import public_leaderboard
 from leaderboards.exports import report, sheets

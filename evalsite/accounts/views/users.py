@@ -6,9 +6,9 @@ from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.cache import never_cache
 
 from evalsite.accounts import users
-from evalsite.accounts.forms import RoleForm, UserForm
-from evalsite.accounts.tables import UserTable
 from evalsite.accounts.views import shown_once
+from evalsite.accounts.views.forms import RoleForm, UserForm
+from evalsite.accounts.views.tables import UserTable
 from evalsite.conf.roles import GRANTABLE
 from trials.core.errors import InputError
 from trials.web.common.actions import action

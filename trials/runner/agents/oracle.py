@@ -35,7 +35,7 @@ class OracleAgent(Agent):
                 if terminal.run(keys.command.rstrip("\r\n"), deadline, self.recorder.write).timed_out:
                     return Ending(Reason.AGENT_TIMEOUT, f"`{keys.command}` did not end within {deadline.seconds:g} s.")
                 continue
-            terminal.type([keys.command, *["Enter"] * keys.append_enter])
+            terminal.type([keys.command, "Enter"] if keys.append_enter else [keys.command])
             terminal.watch(min(keys.min_timeout_sec, self.deadline.left), self.recorder.write)
             if self.deadline.passed:
                 terminal.kill()
