@@ -56,9 +56,14 @@ def page(browser):
         page.problems.append(f"request to {route.request.url}")
         route.abort()
 
+    def note_error(message):
+        # htmx logs these two when a newer request replaces one that is under way, and others for real faults.
+        if message.type == "error" and not message.text.startswith(("htmx:afterRequest", "htmx:sendAbort")):
+            page.problems.append(message.text)
+
     context.route(leaves_the_server, refuse)
     page.on("websocket", lambda socket: leaves_the_server(socket.url) and page.problems.append(socket.url))
-    page.on("console", lambda message: message.type == "error" and page.problems.append(message.text))
+    page.on("console", note_error)
     page.on("pageerror", lambda error: page.problems.append(str(error)))
     yield page
     problems = list(page.problems)

@@ -11,6 +11,9 @@ from trials.models import Job
 if TYPE_CHECKING:
     from trials.worker.service import WorkerService
 
+# A worker waits far longer for a database that is full or away. The next worker ends what this one leaves.
+_STOP_PATIENCE_SEC = 40
+
 
 class OwnWorker:
     def __init__(self, slots: int, keys: Mapping[str, str] | None = None) -> None:
@@ -43,4 +46,4 @@ class OwnWorker:
     def stop(self) -> None:
         if self._thread:
             self._service.abort()
-            self._thread.join()
+            self._thread.join(_STOP_PATIENCE_SEC)

@@ -86,7 +86,7 @@ def words(page):
 
 def address_of(page, text):
     """Of the first link whose text starts so."""
-    return html.unescape(re.search(rf'href="([^"]+)"[^>]*>{re.escape(text)}', page)[1])
+    return html.unescape(re.search(rf'href="([^"]+)"[^>]*>\s*{re.escape(text)}', page)[1])
 
 
 def selected(address):

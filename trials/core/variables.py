@@ -15,7 +15,7 @@ _ENDPOINT_SUFFIXES = ("_API_BASE", "_BASE_URL")
 _OUR_OWN = ("EVALSITE_", "DATABASE_URL", "CELERY_")
 # Every shell has these, so their presence does not show that anyone meant them for a job.
 _OF_THE_MACHINE = re.compile(
-    r"HOME|PATH|PWD|USER|LOGNAME|SHELL|TERM|LANG|LC_\w+|TZ|TMPDIR|HOSTNAME|DISPLAY|CI|UID|GID|(?i:\w+_proxy)"
+    r"HOME|PATH|PWD|USER|LOGNAME|SHELL|TERM|LANG|(LC|DOCKER)_\w+|TZ|TMPDIR|HOSTNAME|DISPLAY|CI|UID|GID|(?i:\w+_proxy)"
 )
 _FINGERPRINT_ROUNDS = 10_000
 

@@ -89,10 +89,10 @@ def pack(root: Path, target: IO[bytes]) -> None:
     target.seek(0)
 
 
-def add_to_tar(archive: tarfile.TarFile, folder: Path, prefix: str = "", executable: Collection[str] = ()) -> None:
+def add_to_tar(archive: tarfile.TarFile, folder: Path, prefix: str = "") -> None:
     """Add all that is in a folder of a stored task."""
     paths = _listed(folder, lambda parent, name: False)
-    add_named(archive, ((path.relative_to(folder), path) for path in paths), prefix, executable)
+    add_named(archive, ((path.relative_to(folder), path) for path in paths), prefix)
 
 
 def add_named(

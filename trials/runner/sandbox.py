@@ -52,6 +52,11 @@ class ExecResult:
         return self.exit_code is None
 
     @property
+    def could_not_start(self) -> bool:
+        """A shell exits with these codes for a program that it cannot execute or find."""
+        return self.exit_code in (126, 127)
+
+    @property
     def ending(self) -> str:
         return "timed out" if self.timed_out else f"exited with {self.exit_code}"
 
@@ -156,8 +161,8 @@ class Upload:
 
     archive: tarfile.TarFile
 
-    def folder(self, source: Path, target: str, executable: Collection[str] = ()) -> None:
-        folders.add_to_tar(self.archive, source, target.strip("/"), executable)
+    def folder(self, source: Path, target: str) -> None:
+        folders.add_to_tar(self.archive, source, target.strip("/"))
 
     def open_folder(self, target: str) -> None:
         """Add an empty folder that any user may write to."""

@@ -94,6 +94,9 @@ class WorkerService:
         celery_state.should_stop = 0
         db_pool.call(lifecycle.retire, self.row)
         logger.info("Worker %s has left", self.row)
+        # A sweep that is under way would keep the last one from seeing everything gone.
+        self._sweep.finish()
+        self._sweep.join(_ABORT_PATIENCE_SEC)
         if self.health.provider_answers:
             with suppress(ProviderError):
                 cleanup.sweep(self._provider, leaving=True)

@@ -12,7 +12,7 @@ removal.delete_job(Job.find({!r}))
 removal.remove_held()
 """
 READ_EVIDENCE = """
-from trials import artifacts, logs
+from trials.storage import artifacts, logs
 from trials.models import Attempt
 attempt = Attempt.objects.get(trial__job__name="kept", trial__task__name="wash")
 with artifacts.opened(attempt, "artifacts/note.txt") as note:

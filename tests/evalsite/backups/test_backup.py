@@ -21,7 +21,7 @@ LogChunk.objects.create(attempt=attempt, offset=7, data=bytes(range(256)))
 """
 EVIDENCE = """
 import hashlib
-from trials import artifacts, logs
+from trials.storage import artifacts, logs
 from trials.models import *
 LogChunk.objects.filter(offset=7, data=bytes(range(256))).get().delete()
 for attempt in Attempt.objects.all():

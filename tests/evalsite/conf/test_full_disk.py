@@ -1,7 +1,5 @@
 """A data folder on a small file system of its own, which the test fills up."""
 
-import os
-import shutil
 import subprocess
 from contextlib import closing, suppress
 
@@ -24,13 +22,15 @@ def cramped(tmp_path):
     try:
         with closing(Site(home, {"EVALSITE_MIN_FREE_DISK_MB": "0"})) as site:
             yield site
+            (home / "filler").unlink(missing_ok=True)
     finally:
         subprocess.run(["umount", "--lazy", home], check=True)
 
 
 def fill(folder):
     with suppress(OSError), (folder / "filler").open("wb", buffering=0) as filler:
-        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(folder).free)
+        while True:
+            filler.write(bytes(1 << 20))
 
 
 def test_a_job_stops_with_a_sentence_and_exit_3_and_resumes_once_there_is_room(cramped, engine, tmp_path):

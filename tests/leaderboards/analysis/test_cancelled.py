@@ -39,7 +39,7 @@ def test_a_row_shows_its_voided_and_cancelled_trials_also_after_a_rerun(tmp_path
     lifecycle.rerun(job.trials.all())
     factories.play(factories.PASS)
 
-    for page in (get("/leaderboard/"), get(f"/jobs/{job.pk}/").partition('id="job-standings"')[2]):
+    for page in (get("/leaderboard/"), get(f"/jobs/{job.pk}/").partition('id="job-leaderboard"')[2]):
         assert selected(address_of(page, "1 voided")).get() == voided
         assert selected(address_of(page, "1 cancelled")).get() == cancelled
     print_leaderboard(job, Console(file=(terminal := io.StringIO())))

@@ -218,7 +218,8 @@ def test_a_cancel_ends_the_process_and_removes_its_files(own, agent_site):
 @pytest.mark.parametrize(
     ("arguments", "env", "message"),
     [
-        ([], {"EVALSITE_HARBOR_PYTHON": "/no/such/python"}, "need Python 3.12 or newer on the worker"),
+        ([], {"EVALSITE_HARBOR_PYTHON": "/no/such/python", "EVALSITE_AGENT_CACHE": ""}, "need Python 3.12 or newer"),
+        ([], {}, "codex: command not found"),
         (["--ae", f"CODEX_AUTH_JSON_PATH={__file__}"], {}, "EVALSITE_AGENT_FOLDERS does not list"),
     ],
 )

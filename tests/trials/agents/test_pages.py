@@ -18,9 +18,7 @@ def served(agent_site):
 @pytest.fixture
 def tab(served, page):  # noqa: F811
     page.goto(served.link)
-    yield page
-    # The launch page drops a summary that newer input has outdated, and htmx logs that.
-    page.problems[:] = [text for text in page.problems if not text.startswith(("htmx:sendAbort", "htmx:afterRequest"))]
+    return page
 
 
 def fill(tab, **fields):
@@ -68,7 +66,7 @@ def test_from_an_endpoint_to_a_job_with_a_cost_and_an_estimate(tab, served, mode
         tab.locator(row).get_by_role("button", name="Remove").click()
     assert questions == ["Remove the endpoint gateway?", "Remove the price of gateway/small?"]
 
-    served.python(f"from trials import datasets; datasets.add({str(write_task(tmp_path, 'task'))!r})")
+    served.python(f"from trials.datasets import versions; versions.add({str(write_task(tmp_path, 'task'))!r})")
     tab.goto(f"{served.url}/launch/")
     tab.locator("[name$=-model]").fill("gateway/small")
     expect(tab.locator("#estimate")).to_contain_text("Cost unknown")

@@ -35,7 +35,7 @@ def test_from_a_folder_to_labels_and_entries(visitor, tmp_path):  # noqa: F811
     expect(visitor.get_by_text("résultats/nightly/bad__a/result.json: it is not valid JSON")).to_be_visible()
     kept = Attempt.objects.get(outcome="passed").files
     assert [(file["path"], file["size"]) for file in kept][1] == (list(files)[1], 513)
-    assert list(importer.scratch_folder().iterdir()) == []
+    assert list(importer._scratch_folder().iterdir()) == []
 
     visitor.get_by_role("link", name="Label its tasks").click()
     visitor.get_by_label("CSV file").set_input_files(write(tmp_path / "labels.csv", f"Task;Category\r\nsort;{MARKUP}"))

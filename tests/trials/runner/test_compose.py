@@ -47,7 +47,7 @@ TASKS = {
         {
             "services": {
                 "main": {
-                    "environment": ["A=${ALLOWED}", "B=${PRIVATE:-hidden}", "PRIVATE", "DOCKER_HOST", "C=${OWN}$$x"],
+                    "environment": ["A=${ALLOWED}", "B=${DISPLAY:-hidden}", "DISPLAY", "DOCKER_HOST", "C=${OWN}$$x"],
                     "build": {"args": {"WORD": "${FROM_DOTENV}"}},
                 }
             }
@@ -55,7 +55,7 @@ TASKS = {
         files={"environment/.env": "FROM_DOTENV=built"},
         dockerfile="ARG WORD\nRUN echo $WORD > word",
         toml="environment.env = {OWN = 'a \"b\" $c', PATH = '/usr/bin:/bin:/nowhere'}",
-        test=reward_if("""[ "$A $B $PRIVATE$DOCKER_HOST$C $OWN $(<word)" = 'yes hidden a "b" $c$x a "b" $c built' ]"""),
+        test=reward_if("""[ "$A $B $DISPLAY$DOCKER_HOST$C $OWN $(<word)" = 'yes hidden a "b" $c$x a "b" $c built' ]"""),
     ),
     "collects-from-a-sidecar": with_compose(
         {"services": {"db": {"build": "./db", "volumes": ["${HOST_AGENT_LOGS_PATH}:/seen"]}}},
@@ -93,7 +93,7 @@ def ran(run_folder, tmp_path_factory):
         test=summary_if("[[ -e /logs/done && -e $TEST_DIR/given ]]"),
         files={"docker-compose.yaml": yaml.safe_dump({"services": services})},
     )
-    return run_folder(folder, env={"EVALSITE_ALLOWED_ENV": "ALLOWED", "ALLOWED": "yes", "PRIVATE": "leaked"})
+    return run_folder(folder, env={"EVALSITE_ALLOWED_ENV": "ALLOWED", "ALLOWED": "yes", "DISPLAY": "leaked"})
 
 
 @pytest.mark.parametrize("name", ["twin-a", "twin-b", "variables", "collects-from-a-sidecar", "terminal-bench"])
@@ -125,8 +125,8 @@ def test_a_trusted_dataset_gets_what_it_asks_for(run_folder, tmp_path):
     options = with_compose({"services": {"main": {"cap_add": ["SYS_NICE"]}}}, solve="nice -n -1 nice > niceness")
     write_task(tmp_path / "trusted", "nice", test=reward_if("[ $(<niceness) -lt $(nice) ]"), **options)
     run_folder.site.python(
-        "from trials import datasets, models\n"
-        f"added = datasets.add({str(tmp_path / 'trusted')!r})\n"
+        "from trials import models\nfrom trials.datasets import versions\n"
+        f"versions.add({str(tmp_path / 'trusted')!r})\n"
         "models.Dataset.objects.filter(name='trusted').update(trusted=True)"
     )
     run_folder(tmp_path / "trusted").check("nice", "passed")

@@ -1,5 +1,6 @@
 """Processes are killed, frozen and interrupted. Every trial still ends exactly once, and nothing is left behind."""
 
+import re
 import signal
 import time
 from collections import Counter
@@ -180,7 +181,7 @@ def test_cancel_stops_an_agent_and_a_build(site, engine, tasks):
     write_task(tasks, "c-builds", dockerfile="RUN echo building && sleep 62")
     command = site.start("run", "-p", tasks, "-a", "oracle", "--job-name", "job")
     waiting_attempt(site, 1)
-    wait_for(lambda: b"\nbuilding" in site.log(site.attempts()[2]["id"]))
+    wait_for(lambda: re.search(rb"#\d+ [\d.]+ building", site.log(site.attempts()[2]["id"])))
     site.run("cancel", "job")
     assert history(site) == [QUICK, ("b-waits", "cancelled", ""), ("c-builds", "cancelled", "")]
     assert command.wait(60) == 3

@@ -24,10 +24,10 @@ HONOURED = {
     "image-user": {"dockerfile": "USER nobody", "solve": "true", "test": reward_if("[ $(id -un) = nobody ]")},
     "workdir": {"toml": "environment.workdir = '/a b'", "solve": "touch here", "test": reward_if("[ -e '/a b/here' ]")},
     "variables": {
-        "toml": "environment.env = {PORT = 80, A = '${ALLOWED}', B = '${PRIVATE:-hidden}'}\n"
-        "solution.env = {S = 's'}\nverifier.env = {V = 'v'}",
+        "toml": "environment.env = {PORT = 80, A = '${ALLOWED}', B = '${DISPLAY:-hidden}'}\n"
+        "solution.env = {S = 's${x}'}\nverifier.env = {V = 'v'}",
         "solve": 'echo "$PORT $A $B $S$V" > seen',
-        "test": reward_if("grep -qx '80 yes hidden s' seen && [ $V$S = v ]"),
+        "test": reward_if("grep -qx '80 yes hidden s${x}' seen && [ $V$S = v ]"),
     },
     "no-network": {
         "toml": "environment.network_mode = 'no-network'",
@@ -59,13 +59,14 @@ FAULTY = {
     "broken-a": BROKEN,
     "broken-b": BROKEN,
     "slow-build": {"dockerfile": "RUN sleep 61", "toml": "environment.build_timeout_sec = 1"},
-    "reads-a-private-variable": {"toml": "verifier.env = {X = '${PRIVATE}'}"},
+    "reads-a-private-variable": {"toml": "verifier.env = {X = '${DISPLAY}'}"},
 }
 
 
 @pytest.fixture(scope="module")
 def ran(run_tasks):
-    env = {"EVALSITE_ALLOWED_ENV": "ALLOWED", "ALLOWED": "yes", "PRIVATE": "leaked"}
+    # Any other variable that is set but not allowed would stop the launch.
+    env = {"EVALSITE_ALLOWED_ENV": "ALLOWED", "ALLOWED": "yes", "DISPLAY": "leaked"}
     return run_tasks(HONOURED | FAULTY, "-a", "oracle", "--retries", "1", env=env)
 
 

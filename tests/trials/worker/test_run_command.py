@@ -36,7 +36,7 @@ def test_an_outage_holds_back_one_entry_until_its_service_recovers(site, models,
 
 
 @pytest.mark.slow
-def test_a_refused_key_pauses_its_entry_and_rerun_goes_on_once_it_is_mended(site, models, task):
+def test_a_refused_key_pauses_its_entry_and_resume_goes_on_once_it_is_mended(site, models, task):
     models.models = {"m": lambda request: Status(401, "no such key")}
     done = site.run("run", "-p", task, *shell(models, "m"), "-k", "3", "-n", "1", "--job-name", "job", expect=3)
     assert "refused the key" in done.stdout
@@ -45,8 +45,7 @@ def test_a_refused_key_pauses_its_entry_and_rerun_goes_on_once_it_is_mended(site
 
     models.models["m"] = SOLVES
     assert "evalsite resume 1" in site.run("rerun", "job", "--reason", "server_error").stdout
-    site.run("resume", "job", expect=3)
-    site.run("rerun", "job", "--reason", "provider_refused", "--min-score", "1")
+    site.run("resume", "job", "--min-score", "1")
     assert [attempt["outcome"] for attempt in site.attempts()] == ["error", "passed", "passed", "passed"]
 
 

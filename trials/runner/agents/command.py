@@ -13,8 +13,6 @@ from trials.runner.sandbox import MAX_ARGUMENT_BYTES, ExecResult, uploading
 
 MCP_FILE = "/evalsite/mcp.json"
 TRAJECTORY_FILE = "/logs/agent/trajectory.json"
-# These are the shell's exit codes for a program that it cannot execute, and for one that it cannot find.
-_NOT_STARTED = (126, 127)
 # Shells, Python and Node report a missing program or script like this.
 _MISSING = re.compile(
     r"^\S+: (?:line )?\d+: ([^\s:]+): (?:(?:command )?not found|No such file)"
@@ -55,7 +53,7 @@ class CommandAgent(Agent):
         own_words = {posixpath.basename(word) for word in re.findall(r"[\w./+-]+", self.options["run"])}
         missing = (found[found.lastindex or 0] for found in _MISSING.finditer(ran.output))
         name = next((name for name in missing if posixpath.basename(name) in own_words), "")
-        if ending.reason is Reason.AGENT_CRASH and (name or ran.exit_code in _NOT_STARTED):
+        if ending.reason is Reason.AGENT_CRASH and (name or ran.could_not_start):
             return Ending(Reason.AGENT_SETUP_FAILED, f"The agent's command could not start. {ending.evidence}")
         return replace(ending, suspect=f"The agent's command names {name}, which was not found") if name else ending
 

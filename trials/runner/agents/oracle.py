@@ -1,9 +1,10 @@
 """Runs the task's own solution."""
 
-import posixpath
+from posixpath import dirname
 
 from trials.core.outcomes import Reason
 from trials.formats import folders
+from trials.formats.tasks import task_inputs
 from trials.formats.tasks.terminal_bench_task import KEYSTROKE_SOLUTION, SCRIPT_SOLUTION, read_keystrokes
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.control import OutOfTime
@@ -23,8 +24,8 @@ class OracleAgent(Agent):
                 upload.file("/oracle/solution.sh", folders.inside(work.task_folder, solution).read_bytes(), 0o755)
             return self.ending_of(self.shell(as_if_typed("bash /oracle/solution.sh")))
         with uploading(self.sandbox) as upload:
-            upload.folder(folders.inside(work.task_folder, posixpath.dirname(solution)), "/solution", ["solve.sh"])
-        env = {"DEBIAN_FRONTEND": "noninteractive", **work.task_variables(work.task.solution_env)}
+            task_inputs.add_to_tar(upload.archive, work.task_folder, dirname(solution), "solution", ["solve.sh"])
+        env = {"DEBIAN_FRONTEND": "noninteractive", **work.task_env(work.task.solution_env)}
         return self.ending_of(self.shell("/solution/solve.sh", env))
 
     def _type(self) -> Ending:

@@ -43,6 +43,9 @@ def _of_program(agent: Agent, error: Mapping[str, str] | None, program: ExecResu
         return agent.ending_for(fault, from_container=True)
     if not error:
         return Ending(own_words=program.output)
+    if program.could_not_start and not agent.recorder.usage.output_tokens:
+        evidence = f"The agent's program could not start.\n{fault_patterns.last_lines(program.output)}"
+        return Ending(Reason.AGENT_SETUP_FAILED, evidence)
     ending = agent.ending_of(program) if program.exit_code else Ending(Reason.AGENT_CRASH, describe(error))
     named = _OF_THE_SERVICE.search(error["kind"]) and ending.reason is Reason.AGENT_CRASH
     suspect = f"The agent crashed, and Harbor reads its output as {error['kind']}" if named else ""
