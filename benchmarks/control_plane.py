@@ -28,7 +28,7 @@ def cpu_seconds(*pids: int) -> float:
 
 def measure(name: str, site: Site, trials: int, count: int, database_pids: list[int]) -> None:
     site.run("migrate")
-    workers = [site.start_memory_worker(SLOTS) for _ in range(count)]
+    workers = [site.in_memory().start("worker", "--concurrency", SLOTS) for _ in range(count)]
     try:
         wait_for(lambda: len(site.query("SELECT id FROM trials_worker")) == count)
         for number in range(10):

@@ -55,6 +55,7 @@ class Site:
             self.env.pop(name, None)
         self.url = self.printed_link = self.server = None
         self._processes = []
+        self._program = [str(PROJECT / "manage.py")]
 
     def start(self, *arguments, env=None):
         """Start a command. Its output goes to the file `process.output`."""
@@ -71,18 +72,11 @@ class Site:
         self._processes.append(process)
         return process
 
-    def start_memory_worker(self, slots=8):
-        """Start a worker whose sandboxes are in memory, and wait until it has joined."""
-        code = (
-            "from tests.memory_provider.provider import MemoryProvider\n"
-            "from trials.worker.service import WorkerService\n"
-            f"service = WorkerService({slots}, provider=MemoryProvider())\n"
-            "service.register()\n"
-            "service.run()"
-        )
-        worker = self.start("shell", "--no-imports", "-c", code)
-        wait_for(lambda: self.query(f"SELECT 1 FROM trials_worker WHERE pid = {worker.pid}"))
-        return worker
+    def in_memory(self):
+        """From now on, workers that commands start have their sandboxes in memory. Those of `serve` do not."""
+        self._program = ["-m", "tests.memory_provider"]
+        self.env["PYTHONPATH"] = str(PROJECT)
+        return self
 
     def run(self, *arguments, expect=0, env=None, timeout=240):
         """Run a command to its end, and check its exit code unless `expect` is None."""
@@ -218,7 +212,7 @@ class Site:
                         client.api.remove_image(tag, noprune="snapshots" not in tag)  # the layers serve the next test
 
     def _command(self, arguments):
-        return [sys.executable, str(PROJECT / "manage.py"), *map(str, arguments)]
+        return [sys.executable, *self._program, *map(str, arguments)]
 
 
 _JSON_COLUMNS = {

@@ -68,8 +68,8 @@ class Row:
     errors = _Count("errors")
     server_errors = _Count(Reason.SERVER_ERROR)
     suspects = _Count("suspects")
-    voided = _Count("voided")
-    cancelled = _Count("cancelled")
+    voided = _Count("voided_once")
+    cancelled = _Count("cancelled_once")
 
     def __init__(self, board: "Leaderboard", position: int, ranked_score: float, tasks: int, partial: bool) -> None:
         self.board, self.position, self.entry = board, position, board.results.entries[position]

@@ -34,8 +34,8 @@ COLUMNS: dict[str, Aggregate] = {
     "failed": Count("id", filter=Q(outcome=Outcome.FAILED)),
     "errors": Count("id", filter=UNJUDGED),
     "cancelled_midway": Count("id", filter=UNJUDGED & Q(outcome=Outcome.CANCELLED)),  # These count as errors too.
-    "voided": Count("id", filter=VOIDED_ONCE),
-    "cancelled": Count("id", filter=CANCELLED_ONCE),
+    "voided_once": Count("id", filter=VOIDED_ONCE),
+    "cancelled_once": Count("id", filter=CANCELLED_ONCE),
     "suspects": Count("id", filter=Q(outcome=Outcome.FAILED) & ~Q(suspect="")),
     "rewards": Sum("reward", filter=Q(outcome__in=JUDGED) & ~Q(reason=Reason.TAMPERING), default=0),
     "cost": Sum("cost_usd", default=0),

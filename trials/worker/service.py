@@ -21,7 +21,6 @@ from trials.jobs.waking import wake
 from trials.models import Attempt, Job, Worker
 from trials.regrading.snapshots import awaiting_removal
 from trials.runner.control import ProviderError
-from trials.runner.provider import Provider
 from trials.worker import attempts, celery_tasks, db_pool, providers, regrades
 from trials.worker.assignment import Keyring
 from trials.worker.background import cleanup, connection_testing, reaper, snapshots
@@ -39,11 +38,9 @@ logger = logging.getLogger(__name__)
 
 
 class WorkerService:
-    def __init__(
-        self, slots: int = DEFAULT_SLOTS, keys: Mapping[str, str] | None = None, provider: Provider | None = None
-    ) -> None:
+    def __init__(self, slots: int = DEFAULT_SLOTS, keys: Mapping[str, str] | None = None) -> None:
         self.keyring = Keyring(keys or {})
-        self._slots, self._provider = slots, provider or providers.configured()
+        self._slots, self._provider = slots, providers.configured()
         self.health = Health(self._provider)
         self._draining = False
         self._abort_at: float | None = None

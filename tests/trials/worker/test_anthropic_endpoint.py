@@ -33,7 +33,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def ran(new_site, tmp_path_factory):
-    with closing(ModelServer()) as server, closing(new_site(ANTHROPIC_AUTH_TOKEN=TOKEN)) as site:
+    with closing(ModelServer()) as server, closing(new_site(ANTHROPIC_AUTH_TOKEN=TOKEN).in_memory()) as site:
         server.models = {name: model for name, (_, _, model) in CASES.items()}
         endpoint = ["--base-url", server.url, "--api", "anthropic", "--key-variable", "ANTHROPIC_AUTH_TOKEN"]
         site.run("model", "endpoint", "corp", *endpoint)

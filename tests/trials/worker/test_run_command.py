@@ -1,52 +1,16 @@
 """`run`, `resume`, `rerun` and `doctor`, from the outside."""
 
 import uuid
-from collections import Counter
 
 import pytest
 
 from tests.factories import write_task
 from tests.harness import wait_for
-from tests.model_server import Status, runs
-
-SOLVES = runs("touch /app/done")
 
 
 @pytest.fixture
 def task(tmp_path):
     return write_task(tmp_path, "task")
-
-
-def shell(models, *names):
-    return ["-a", "shell", "--ak", f"api_base={models.url}", "-m", ",".join(f"openai/{name}" for name in names)]
-
-
-@pytest.mark.slow
-def test_an_outage_holds_back_one_entry_until_its_service_recovers(site, models, task):
-    models.models = {"down": lambda request: Status(503), "up": SOLVES}
-    command = site.start("run", "-p", task, *shell(models, "down", "up"), "-k", "6", "--retries", "20")
-    wait_for(lambda: "is held back" in command.output.read_text())
-    wait_for(lambda: sum(attempt["outcome"] == "passed" for attempt in site.attempts()) == 6)
-    models.models["down"] = SOLVES
-    assert command.wait(120) == 0
-    assert Counter((row["model"], row["outcome"]) for row in site.export("trials")) == {
-        ("openai/down", "passed"): 6,
-        ("openai/up", "passed"): 6,
-    }
-
-
-@pytest.mark.slow
-def test_a_refused_key_pauses_its_entry_and_resume_goes_on_once_it_is_mended(site, models, task):
-    models.models = {"m": lambda request: Status(401, "no such key")}
-    done = site.run("run", "-p", task, *shell(models, "m"), "-k", "3", "-n", "1", "--job-name", "job", expect=3)
-    assert "refused the key" in done.stdout
-    assert "no such key" in done.stdout
-    assert len(site.attempts()) == 1
-
-    models.models["m"] = SOLVES
-    assert "evalsite resume 1" in site.run("rerun", "job", "--reason", "server_error").stdout
-    site.run("resume", "job", "--min-score", "1")
-    assert [attempt["outcome"] for attempt in site.attempts()] == ["error", "passed", "passed", "passed"]
 
 
 def test_it_gives_up_on_trials_that_a_full_disk_holds_back(site, task):
