@@ -3,9 +3,12 @@
 const form = document.getElementById("launch");
 const entries = document.getElementById("entries");
 const replan = () => form.dispatchEvent(new Event("entries-changed"));
+const redraw = (field) => field.closest(".entry").dispatchEvent(new Event("agent-changed"));
 
-entries.addEventListener("change", ({ target }) => {
-  if (target.name.endsWith("-agent")) target.closest(".entry").dispatchEvent(new Event("agent-changed"));
+entries.addEventListener("change", ({ target }) => target.name.endsWith("-agent") && redraw(target));
+// An agent may have been chosen before this script ran, or restored by the browser after Back.
+addEventListener("pageshow", () => {
+  for (const chosen of entries.querySelectorAll("[name$=-agent] :checked:not([selected])")) redraw(chosen);
 });
 entries.addEventListener(
   "click",

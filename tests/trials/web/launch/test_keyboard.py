@@ -21,3 +21,13 @@ def test_enter_takes_the_suggestion_and_never_launches(visitor):
     visitor.get_by_role("button", name="Launch").press("Enter")
     visitor.wait_for_url("**/jobs/*/")
     assert Job.objects.get().lanes.count() == 2
+
+
+def test_an_agent_chosen_before_the_script_has_loaded_gets_its_own_fields(visitor, live_server):
+    held = []
+    visitor.route("**/launch*.js", lambda route: held.append(route))
+    with visitor.expect_request("**/launch*.js"):
+        visitor.goto(live_server.url + reverse("launch"), wait_until="commit")
+    visitor.get_by_label("Agent", exact=True).select_option("command")
+    held[0].continue_()
+    expect(visitor.locator(".entry [name$=run]")).to_be_visible()
