@@ -68,6 +68,40 @@ def test_a_verdict_is_replaced_only_after_it_is_voided(load, tmp_path):
     assert Trial.objects.get(repeat=2).outcome == "passed"
 
 
+@pytest.mark.parametrize("earlier", [[], ["before"], ["after"], ["before", "after"]])
+@pytest.mark.parametrize(("first", "outcome"), [({"exception_info": OUTAGE}, "passed"), ({}, "failed")])
+def test_a_resumed_job_that_was_copied_over_its_earlier_state(load, tmp_path, earlier, first, outcome):
+    for state in states(tmp_path, **first):
+        copy = shutil.copytree(harbor_job(state, repeats=2, planned=2), tmp_path / "copy/nightly", dirs_exist_ok=True)
+    for name in earlier:
+        load(tmp_path / name)
+    load(copy)
+    # The verdict that was imported first stays.
+    assert sorted(Trial.objects.values_list("outcome", flat=True)) == [
+        "failed",
+        "passed" if earlier == ["after"] else outcome,
+    ]
+    assert load(copy).summary.startswith("Nothing is new.")
+
+
+def test_a_trial_that_was_resumed_twice_in_one_folder(load, tmp_path):
+    job = harbor_job(tmp_path / "nightly", planned=1)
+    for minute, name in enumerate(["sort__z", "sort__b"]):
+        harbor_trial(job, name, 0, minute=minute, exception_info=OUTAGE)
+    harbor_trial(job, "sort__k", minute=5)
+    load(job)
+    assert list(Trial.objects.values_list("outcome", "attempt_count")) == [("passed", 3)]
+
+
+@pytest.mark.parametrize(("planned", "config"), [(1, {"job_id": "another"}), (2, {})])
+def test_trials_of_another_job_or_a_second_agent_replace_nothing(load, tmp_path, planned, config):
+    job = harbor_job(tmp_path / "nightly", planned=planned)
+    harbor_trial(job, "sort__a", 0, exception_info=OUTAGE)
+    harbor_trial(job, "sort__b", minute=1, config=config)
+    load(job)
+    assert sorted(Trial.objects.values_list("outcome", flat=True)) == ["error", "passed"]
+
+
 def test_trials_imported_one_at_a_time_replace_nothing(load, tmp_path):
     load(harbor_trial(tmp_path, "sort__a", 0, exception_info=OUTAGE))
     load(harbor_trial(tmp_path, "sort__b", minute=1))

@@ -8,7 +8,7 @@ import pytest
 from tests.trials.importing.files import goose_eval, goose_folder, goose_says, write
 from tests.trials.importing.results import everything
 from trials.formats.results.found import key_of
-from trials.models import Attempt, Entry, Trial
+from trials.models import Attempt, Entry, Job, Lane, Trial
 
 CRASH = goose_eval("core:files:make", errors=["the extension did not start"])
 
@@ -98,3 +98,12 @@ def test_what_was_stored_without_marks_is_not_doubled(load, bench, tmp_path):
     for copy in copies(bench, tmp_path / "copies"):
         assert load(copy).new_trials == 0, copy
     assert load(write_run(tmp_path / "other/bench/acme-one/run-0", 9.5)).new_trials == 2
+
+
+def test_parts_are_no_longer_unfinished_once_the_whole_benchmark_is_here(load, bench):
+    write(bench / "config.cfg", {"models": [{"provider": "acme", "name": "one"}], "repeat": 2})
+    shutil.rmtree(bench / "acme-two")
+    load(bench / "acme-one/run-0", bench / "acme-one/run-1")
+    assert [job.missing_trials for job in Job.objects.all()] == [2, 2]
+    load(bench)
+    assert [row.missing_trials for row in (*Job.objects.all(), *Lane.objects.all())] == [0] * 4

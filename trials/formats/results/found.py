@@ -80,6 +80,7 @@ class FoundAttempt:
     suite: str = ""
     checksum: str = ""  # It identifies the task's content.
     regrade_of: str = ""  # The id, or else the name, of the trial that this one graded again.
+    job_key: str | None = None  # The key of the job that it ran in, if its own files tell.
 
 
 @dataclass(frozen=True)

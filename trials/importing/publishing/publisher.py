@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cache
-from itertools import count
+from itertools import count, islice
 
 from django.db.models import Count, Q
 from django.db.models.functions import Coalesce
@@ -27,6 +28,7 @@ _MOST_MISSING = 10**9  # The column has 32 bits.
 _ATTEMPTS_SAMPLED = 50
 
 Slot = tuple[int, int]  # The ids of a task and an entry.
+Arrivals = dict[Slot, list[Arrival]]
 
 
 def publish(staged: Staged, choices: Choices, notes: Notes) -> JobReport | None:
@@ -54,22 +56,23 @@ def publish(staged: Staged, choices: Choices, notes: Notes) -> JobReport | None:
 
 def _add_trials(job: Job, staged: Staged, choices: Choices, notes: Notes) -> tuple[int, int]:
     """Returns the numbers of new trials and of further attempts."""
-    arrivals = _link(job, staged, choices, notes)
-    revision = lifecycle.next_revision(job.pk)
-    present = defaultdict(list)
-    rows = job.trials.values_list("task", "entry", "pk", "repeat", "outcome", "started_at")
-    for task, entry, pk, repeat, outcome, started_at in rows.iterator():
-        if (task, entry) in arrivals:
-            present[task, entry].append(Present(pk, repeat, outcome, started_at, pk in staged.known_trials))
-    new: list[trial_rows.NewTrial] = []
-    refused = 0
-    for slot, attempts in arrivals.items():
-        placement = place(present[slot], sorted(attempts), staged.found.planned_repeats, whole=staged.found.whole)
-        new += [(*slot, repeat, attempt) for repeat, attempt in placement.new]
-        refused += placement.refused
-        for trial, attempt in placement.later + placement.earlier:
-            trial_rows.add_attempt(trial, attempt, revision, earlier=(trial, attempt) in placement.earlier)
-    trial_rows.start(job, new, revision)
+    new_trials = refused = 0
+    for arrivals, in_files in _rounds(job, staged, _link(job, staged, choices, notes)):
+        revision = lifecycle.next_revision(job.pk)
+        present = defaultdict(list)
+        rows = job.trials.values_list("task", "entry", "pk", "repeat", "outcome", "started_at")
+        for task, entry, pk, repeat, outcome, started_at in rows.iterator():
+            if (task, entry) in arrivals:
+                present[task, entry].append(Present(pk, repeat, outcome, started_at, pk in in_files))
+        new: list[trial_rows.NewTrial] = []
+        for slot, attempts in arrivals.items():
+            placement = place(present[slot], sorted(attempts), staged.found.planned_repeats, whole=staged.found.whole)
+            new += [(*slot, repeat, attempt) for repeat, attempt in placement.new]
+            refused += placement.refused
+            for trial, attempt in placement.later + placement.earlier:
+                trial_rows.add_attempt(trial, attempt, revision, earlier=(trial, attempt) in placement.earlier)
+        trial_rows.start(job, new, revision)
+        new_trials += len(new)
     if refused:
         notes.skipped(
             staged.found.path,
@@ -80,7 +83,26 @@ def _add_trials(job: Job, staged: Staged, choices: Choices, notes: Notes) -> tup
         first, *others = (lane.entry.overrides for lane in job.lanes.select_related("entry"))
         shared = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
         Job.objects.filter(pk=job.pk).update(import_key=job.import_key, overrides=shared)
-    return len(new), staged.count - len(new) - refused
+    return new_trials, staged.count - new_trials - refused
+
+
+def _rounds(job: Job, staged: Staged, arrivals: Arrivals) -> Iterator[tuple[Arrivals, set[int]]]:
+    """Yields the attempts to place in turn, each time with the trials that they cannot replace.
+
+    A resumed job that was copied over its earlier state still holds the trials that were replaced. So attempts beyond
+    the plan come afterwards, one at a time, as if each had been imported after a resume.
+    """
+    repeats, kept = staged.found.planned_repeats or 0, Counter(dict.fromkeys(arrivals, 0))
+    for task, entry, pk in job.trials.values_list("task", "entry", "pk").iterator():
+        kept[task, entry] += pk in staged.known_trials
+    # Where two of the job's agents are one entry here, that entry rightly has more trials than repeats.
+    if not (staged.is_one_job and 0 < (staged.found.planned_trials or 0) <= repeats * len(kept)):
+        yield arrivals, staged.known_trials
+        return
+    waiting = {slot: iter(sorted(attempts)) for slot, attempts in arrivals.items()}
+    yield {slot: [*islice(own, max(repeats - kept[slot], 0))] for slot, own in waiting.items()}, staged.known_trials
+    while surplus := {slot: [attempt] for slot, own in waiting.items() for attempt in islice(own, 1)}:
+        yield surplus, set()
 
 
 def _name_trials(staged: Staged, notes: Notes) -> None:
@@ -111,6 +133,12 @@ def _note_missing(job: Job, staged: Staged, notes: Notes) -> None:
         job.lanes.filter(entry=entry).update(missing_trials=min(trials, missing))
     if missing:
         notes.skipped(found.path, f"it is unfinished, as {missing:,} of its {planned:,} planned trials have no result")
+    elif found.whole:
+        # Parts of it that were imported earlier, as jobs of their own, lack nothing any more.
+        parts = Job.objects.filter(pk__in=staged.known_jobs, import_key="", missing_trials__gt=0).defer("lock")
+        for part in (part for part in parts if part.trials.count() == staged.known_jobs[part.pk]):
+            part.lanes.update(missing_trials=0)
+            Job.objects.filter(pk=part.pk).update(missing_trials=0)
 
 
 def _job(staged: Staged) -> tuple[Job, bool]:
@@ -133,7 +161,7 @@ def _job(staged: Staged) -> tuple[Job, bool]:
     return job, True
 
 
-def _link(job: Job, staged: Staged, choices: Choices, notes: Notes) -> dict[Slot, list[Arrival]]:
+def _link(job: Job, staged: Staged, choices: Choices, notes: Notes) -> Arrivals:
     suites: defaultdict[str, dict[TaskContent, str]] = defaultdict(dict)
     for cell in staged.new:
         suites[cell.dataset][cell.task] = cell.suite

@@ -64,6 +64,7 @@ class Staged:
     holder: int = field(default_factory=lambda: -1 - secrets.randbelow(1 << 62))  # The negative trial id.
     new: defaultdict[Cell, list[Arrival]] = field(default_factory=lambda: defaultdict(list))
     count: int = 0
+    is_one_job: bool = True  # Every attempt says that it ran in this job.
     agent_versions: dict[str, str] = field(default_factory=dict)  # The first that each `setup` records.
     known_trials: set[int] = field(default_factory=set)
     known_jobs: Counter[int] = field(default_factory=Counter)  # How many of the attempts each job has already.
@@ -104,6 +105,7 @@ class Stager:
         self._staged.learn_keys(job.config)
         progress(f"Reading {job.name}", 0, job.size)
         while batch := list(islice(job.attempts, _BATCH)):
+            self._staged.is_one_job &= all(found.job_key == job.key for found in batch)
             drafts: list[_Draft] = []
             steps = 0
             for found in self._unknown(batch):

@@ -139,6 +139,7 @@ def read(path: Path, folder: Folder, versions: dict[str, str], notes: Notes) -> 
         order=result.started_at.timestamp() if result.started_at else 0,
         checksum=result.task_checksum or "",
         regrade_of=(source.trial_id or PurePosixPath(source.path or "").name)[:300] if source else "",
+        job_key=key_of("Harbor", config.job_id),
     )
     if not (exported := result.evalsite):
         return found
