@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from trials.core.outcomes import JUDGED, RULES, UNFINISHED, Outcome, Reason
 from trials.core.statistics.stats import Floats
 from trials.jobs.status.second_chances import CANCELLED_ONCE, VOIDED_ONCE
-from trials.models import COST_UNKNOWN, COUNTED, UNJUDGED, Job, Trial
+from trials.models import COST_UNKNOWN, COUNTED, UNJUDGED, Installation, Job, Trial
 
 ERROR_REASONS = [reason for reason, rule in RULES.items() if rule.outcome == Outcome.ERROR]
 FAILURE_REASONS = [reason for reason in RULES if reason and reason not in ERROR_REASONS]
@@ -87,9 +87,12 @@ _mutex = threading.Lock()
 
 
 def tallies(jobs: Sequence[Job]) -> list[Tally]:
-    """Returns a tally for each job that is at least as new as the job's `revision`, in at most two queries."""
+    """Returns a tally for each job that is at least as new as the job's `revision`, in at most three queries."""
+    # In a database that replaced this one, an imported job can have the same id and date, but other entries.
+    folder, database = Path(settings.HOME, "tallies"), Installation.get().label
+    files = {job: folder / f"{database}-{job.pk}-{job.created_at.timestamp()}.npz" for job in jobs}
     with _mutex:
-        known = {job: tally for job in jobs if (tally := _memory.get(_file(job)) or _read(job))}
+        known = {job: tally for job in jobs if (tally := _memory.get(files[job]) or _read(files[job]))}
         current = {job: tally for job, tally in known.items() if tally.revision == job.revision}
         behind = [job for job, tally in known.items() if tally.revision < job.revision][:_MOST_PATCHED_JOBS]
         changes = [_changed_since(job, known[job].revision) for job in behind]
@@ -97,14 +100,14 @@ def tallies(jobs: Sequence[Job]) -> list[Tally]:
             if patched := known[job].patched(fresh):
                 current[job] = patched
                 if job.finished_at:
-                    _write(job, patched)
+                    _write(files[job], patched)
         missing = [job for job in jobs if job not in current]
         for job, tally in _count(missing, Q(job__in=missing)).items():
             current[job] = tally
-            _write(job, tally)
+            _write(files[job], tally)
         if sum(len(tally.tasks) for tally in _memory.values()) > _MOST_CELLS_IN_MEMORY:
             _memory.clear()
-        _memory.update({_file(job): tally for job, tally in current.items()})
+        _memory.update({files[job]: tally for job, tally in current.items()})
         return [current[job] for job in jobs]
 
 
@@ -127,23 +130,17 @@ def _count(jobs: Sequence[Job], which: Q) -> dict[Job, Tally]:
     }
 
 
-def _file(job: Job) -> Path:
-    # An id alone could name another job in a database that was replaced.
-    return Path(settings.HOME, "tallies", f"{job.pk}-{job.created_at.timestamp()}.npz")
-
-
-def _read(job: Job) -> Tally | None:
+def _read(path: Path) -> Tally | None:
     # The file is only a cache. If it is absent, fails its checksums or lacks a column, the job is counted again.
-    with suppress(Exception), _file(job).open("rb") as file, np.load(file) as stored:
+    with suppress(Exception), path.open("rb") as file, np.load(file) as stored:
         columns = {name: stored[name] for name in COLUMNS}
         return Tally(int(stored["revision"]), stored["tasks"], stored["entries"], columns)
     return None
 
 
-def _write(job: Job, tally: Tally) -> None:
+def _write(file: Path, tally: Tally) -> None:
     if tally.columns["planned"].sum() < _FEWEST_STORED_TRIALS:
         return
-    file = _file(job)
     arrays: dict[str, Any] = {"revision": tally.revision, "tasks": tally.tasks, "entries": tally.entries}
     with suppress(OSError):  # A full disk must not take the leaderboard down.
         file.parent.mkdir(exist_ok=True)

@@ -7,7 +7,7 @@ from leaderboards.analysis import tallies
 from tests import factories
 from tests.leaderboards.results import change, job_of, rows_of
 from trials.jobs.lifecycle import next_revision
-from trials.models import Entry, Trial
+from trials.models import Entry, Installation, Trial
 
 pytestmark = pytest.mark.django_db
 
@@ -41,7 +41,7 @@ def test_a_new_process_picks_up_a_stored_tally_and_what_changed_since(folder, dj
     job = job_of({"a": "P. FF"})
     tallies.tallies([job])
     tallies._memory.clear()
-    with django_assert_num_queries(0):
+    with django_assert_num_queries(1):  # It reads only which database this is.
         tallies.tallies([job])
     tallies._memory.clear()
     change(job, Trial.objects.filter(outcome="pending"), outcome="failed")
@@ -68,3 +68,12 @@ def test_the_pickles_of_the_first_release_are_never_read_and_are_the_first_files
     monkeypatch.setattr(tallies, "_MOST_FILES", 1)
     assert rows_of(jobs=[job])["a"].score == 0.5
     assert [file.suffix for file in folder.iterdir()] == [".npz"]
+
+
+def test_the_tally_of_a_database_that_was_replaced_is_not_used(folder):
+    job = job_of({"a": "PF"})
+    assert rows_of(jobs=[job])["a"].score == 0.5
+    Installation.objects.all().delete()
+    Trial.objects.update(outcome="passed")
+    tallies._memory.clear()
+    assert rows_of(jobs=[job])["a"].score == 1

@@ -6,7 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from tests.leaderboards.results import change, job_of, make_version, read_csv, record, selected, words
-from trials.models import Attempt, DatasetVersion, Entry, Task, VerifierResult
+from trials.models import Attempt, DatasetVersion, Entry, Installation, Task, VerifierResult
 
 pytestmark = pytest.mark.django_db
 
@@ -76,6 +76,7 @@ def test_the_number_of_queries_does_not_grow(get):
         return len(seen)
 
     jobs = [record(version, {"a": "P F E .", "b": "F F P P"})]
+    Installation.get()  # The first to ask makes this row.
     few = queries()
     jobs += [record(version, {f"agent{number}": "PF FF EP .."}) for number in range(10)]
     assert queries() == few
