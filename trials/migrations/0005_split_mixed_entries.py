@@ -10,6 +10,7 @@ from django.db import migrations
 from django.db.models import F, Max, Q
 
 _KEY_NAME = re.compile(r"(?i)(^|[_.-])((api)?key|token|secret|password|passwd|credentials?|authorization|pat)($|[_.-])")
+_LEFT_OUT = re.compile(r"(?i)^(\w*_)?(host|url|base|proxy|endpoint)=|://|\$\{|\[masked]")
 _PLAIN = json.dumps({"overrides": {}, "variables": {}}, sort_keys=True)
 # Where an attempt's configuration names its agent and model: in ours, Harbor's and Terminal-Bench's.
 _RECORDED_NAMES = (("agent", "model"), ("agent__name", "agent__model_name"), ("run__agent_name", "run__model_name"))
@@ -25,8 +26,8 @@ def split_entries(apps: Any, schema_editor: Any) -> None:
         _recover_origins(apps, entry, family[1:])
         by_set_up = defaultdict(list)
         for lane in lanes.filter(entry__in=family).select_related("job").defer("job__lock").order_by("job_id", "pk"):
-            if lane.job_id not in set_ups:
-                set_ups[lane.job_id] = _set_up_of(apps, lane.job)
+            if lane.job_id not in set_ups or lane.job.imported_as:
+                set_ups[lane.job_id] = _set_up_of(apps, lane.job, lane.entry_id)
             by_set_up[set_ups[lane.job_id]].append(lane)
         # The plain set-up keeps the row with its id and label. If there is none, the oldest does.
         for position, set_up in enumerate(sorted(by_set_up, key=lambda set_up: set_up != _PLAIN)):
@@ -36,7 +37,7 @@ def split_entries(apps: Any, schema_editor: Any) -> None:
     _number(entries)
 
 
-def _set_up_of(apps: Any, job: Any) -> str:
+def _set_up_of(apps: Any, job: Any, entry: int) -> str:
     overrides = job.overrides
     if overrides and not job.imported_as:
         tasks = apps.get_model("trials", "Task").objects.filter(versions__jobs=job).exclude(digest="")
@@ -44,7 +45,18 @@ def _set_up_of(apps: Any, job: Any) -> str:
         overrides = {name: value for name, value in overrides.items() if any(its.get(name) != value for its in own)}
     overrides = {name: int(value) if value == int(value) else value for name, value in overrides.items()}
     variables = {name: text for name, text in job.variables.items() if not _is_key(name, text)}
+    if job.imported_as == "Harbor":
+        variables = _imported_variables(apps, job, entry)
     return json.dumps({"overrides": overrides, "variables": variables}, sort_keys=True)
+
+
+def _imported_variables(apps: Any, job: Any, entry: int) -> dict[str, str]:
+    """The variables that all of the entry's attempts in the job had, without keys, addresses and references."""
+    attempts = apps.get_model("trials", "Attempt").objects.filter(trial__job=job, trial__entry=entry)
+    rows = attempts.exclude(import_key="").values_list("config__environment__env", "config__agent__env")
+    each = [{(name, str(text)) for name, text in ((outer or {}) | (own or {})).items()} for outer, own in rows]
+    shared = set.intersection(*each or [set()])
+    return {name: text for name, text in shared if not (_KEY_NAME.search(name) or _LEFT_OUT.search(f"{name}={text}"))}
 
 
 def _own_limits(spec: dict[str, Any], part: dict[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,8 @@ def crawl(pages_per_kind=2):
         assert response.status_code == 200, f"{page} answers {response.status_code}"
         routes.add(response.resolver_match.view_name)
         body = b"".join(response)
-        html = body.decode() if "html" in response["Content-Type"] else ""
+        # The exported report is a download, and its scripts hold text that looks like links.
+        html = body.decode() if "html" in response["Content-Type"] and not response.streaming else ""
         for link in re.findall(r'(?:<a\s[^>]*?href|hx-get)="([^"#]+)', html):
             url = urlsplit(address := urljoin(page, unescape(link)))
             if url.netloc or address in known:

@@ -24,7 +24,7 @@ def store(apps):
         identity = hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
         return new("Entry", identity=identity, **fields, **columns)
 
-    def job(name, *trials, **columns):
+    def job(name, *trials, env=None, **columns):
         """Each trial is its entry, its repeat, and the agent that ran."""
         made = new("Job", name=name, **columns)
         made.versions.add(version)
@@ -32,7 +32,8 @@ def store(apps):
             new("Lane", job=made, entry=counted)
         for counted, repeat, agent in trials:
             trial = new("Trial", job=made, task=task, entry=counted, repeat=repeat, outcome="passed")
-            new("Attempt", trial=trial, number=1, outcome="passed", config={"agent": agent, "model": "", "options": {}})
+            config = {"agent": {"name": agent, "env": env}} if env else {"agent": agent, "model": "", "options": {}}
+            new("Attempt", trial=trial, number=1, outcome="passed", config=config, import_key=name if env else "")
 
     dataset = new("Dataset", name="set")
     version = new("DatasetVersion", dataset=dataset, number=1)
@@ -44,6 +45,14 @@ def store(apps):
     job("same", (base, 1, "base"), overrides={"timeout_multiplier": 1.0, "agent_timeout_sec": 10.0})
     job("after-the-merge", (alias, 1, "alias"), (base, 1, "base"))
     job("fast", (base, 1, "base"), (entry("only", label="Only"), 1, "only"), variables=FAST)
+    unrecorded = {
+        "MY_TOKEN": "abc",
+        "API_BASE": "gateway",
+        "HOME": "${HOME}",
+        "SEEN": "[masked]",
+        "AT": "http://a.test",
+    }
+    job("imported", (lone, 1, "lone"), env=FAST | unrecorded, imported_as="Harbor")
 
 
 @pytest.mark.django_db(transaction=True)
@@ -65,9 +74,11 @@ def test_mixed_rows_are_split_and_keep_their_labels_and_merges():
         ("after-the-merge", "Baseline", 2, "alias"),
         ("fast", "Baseline #3", 1, "base"),
         ("fast", "Only", 1, "only"),
+        ("imported", "Lone #2", 1, "lone"),
     ]
     assert all(trial.job.lanes.filter(entry=trial.entry).exists() for trial in trials)
     assert len({entry.public_name for entry in Entry.objects.all()}) == Entry.objects.count()
     # The same launches find the same rows.
     assert (str(Entry.of("base", overrides=SLOW)), str(Entry.of("only", variables=FAST))) == ("Baseline #2", "Only")
+    assert str(Entry.of("lone", variables=FAST)) == "Lone #2"
     assert merging.unmerge(Entry.of("alias", overrides=SLOW)) == 1
