@@ -103,6 +103,8 @@ class _Writer:
         name, place = f"{folder_name(task.name)}__{trial.pk}", {"path": f"{task.dataset.name}/{task.name}"}
         key = attempt.import_key or f"{self._prefix}{attempt.pk}"
         model = {"name": entry.model.removeprefix(f"{entry.provider}/"), "provider": entry.provider or None}
+        # An import keeps versions apart, so jobs that ran different code or files do not become one row there.
+        pinned = " ".join(entry.settings[name] for name in sorted(entry.pins))
         return {
             "id": uuid.uuid5(uuid.NAMESPACE_OID, key),
             "task_name": task.name,
@@ -120,7 +122,7 @@ class _Writer:
             },
             "agent_info": {
                 "name": self._names[entry.pk][0],
-                "version": str(attempt.config.get("agent_version") or "unknown"),
+                "version": str(attempt.config.get("agent_version") or pinned or "unknown"),
                 "model_info": model if entry.model else None,
             },
             **harbor_trial.findings(attempt),

@@ -16,7 +16,7 @@ from trials.core.errors import InputError
 from trials.core.outcomes import Phase, Reason
 from trials.core.records import Grade, Verdict
 from trials.jobs import lifecycle, removal
-from trials.models import Attempt, Job, Step, Trial
+from trials.models import Attempt, Entry, Job, Step, Trial
 from trials.storage import artifacts, logs
 
 pytestmark = pytest.mark.django_db
@@ -170,3 +170,17 @@ def test_names_lead_nowhere_else_and_replace_nothing(admin_client, tmp_path):
 def test_options_that_do_not_fit_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         export(*arguments.split())
+
+
+def test_jobs_of_two_versions_of_an_agent_come_back_as_two_rows(tmp_path):
+    for code, verdict in (("a" * 64, PASS), ("b" * 64, FAIL)):
+        job = make_job(tmp_path)
+        run(verdict)
+        entry = Entry.of("mine:Agent", pins={"code": code})
+        job.trials.update(entry=entry)
+        job.lanes.update(entry=entry)
+        export("harbor", "--job", job.name, "--to", str(tmp_path / "out"))
+    for job in Job.objects.all():
+        removal.delete_job(job)
+    call_command("import", str(tmp_path / "out"), "--dataset", "both", stdout=io.StringIO())
+    assert [row["score"] for row in read_csv(export("leaderboard", "--dataset", "both"))] == ["1.0", "0.0"]
