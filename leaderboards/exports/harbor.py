@@ -154,7 +154,8 @@ class _Writer:
 
     def _summary(self) -> Document:
         job, evals = self._job, {name: counted.stats() for name, counted in self._evals.items()}
-        waiting = job.trials.filter(outcome__in=UNFINISHED).count() + job.missing_trials
+        # Trials that were cancelled before they started count as waiting, so that an import sees what is missing.
+        waiting = job.trials.count() + job.missing_trials - self._outcomes.total()
         return {
             "id": self._id,
             "started_at": job.created_at,

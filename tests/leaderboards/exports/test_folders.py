@@ -184,3 +184,14 @@ def test_jobs_of_two_versions_of_an_agent_come_back_as_two_rows(tmp_path):
         removal.delete_job(job)
     call_command("import", str(tmp_path / "out"), "--dataset", "both", stdout=io.StringIO())
     assert [row["score"] for row in read_csv(export("leaderboard", "--dataset", "both"))] == ["1.0", "0.0"]
+
+
+def test_a_job_that_was_cancelled_early_comes_back_as_partial(tmp_path):
+    job = make_job(tmp_path, tasks=("one", "two"))
+    run(PASS)
+    lifecycle.cancel_job(job)
+    export("harbor", "--job", job.name, "--to", str(tmp_path / "out"))
+    removal.delete_job(Job.objects.get())
+    call_command("import", str(tmp_path / "out"), "--dataset", "back", stdout=io.StringIO())
+    [row] = read_csv(export("leaderboard", "--dataset", "back"))
+    assert (row["rank"], row["partial"], row["missing"]) == ("", "True", "1")
