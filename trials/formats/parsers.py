@@ -12,6 +12,10 @@ MAX_OUTPUT_BYTES = 16 << 20  # Of longer output, only the end is read.
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,40}[ -/]?[@-~]")
 _SUMMARY = re.compile(r"=[ \t]{0,9}short test summary info[ \t]{0,9}=", re.IGNORECASE)
 _RESULT = re.compile(r"^[ \t]*(PASSED|FAILED|SKIPPED|XFAIL|XPASS|ERROR):?[ \t]+(\S.*)", re.MULTILINE)
+# The summary need not list a failed subtest or an interruption as a failure, but pytest's last lines tell of them.
+_BAD_END = re.compile(
+    r"^(?:=+ )?[1-9]\d* failed\b.* in \d.*|^!{3,} (?:KeyboardInterrupt|_pytest\S+Exit).*", re.MULTILINE
+)
 
 
 def read(parser: str, output: str) -> tuple[dict[str, float], list[TestOutcome]]:
@@ -36,6 +40,8 @@ def _pytest(output: str) -> list[TestOutcome]:
         # A test that passed and then broke in its teardown has two lines, and the failure counts.
         if tests.get(path, test)["status"] != "failed" or test["status"] == "failed":
             tests[path] = test
+    if all(test["status"] != "failed" for test in tests.values()) and (end := _BAD_END.search(output, banner.end())):
+        return [*tests.values(), *_single("pytest", False, end[0].strip("=! ")[:2000])]
     return list(tests.values())
 
 
