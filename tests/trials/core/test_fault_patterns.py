@@ -34,6 +34,15 @@ def message(role, text):
         ),
         (events({"type": "error", "error": {"name": "APIError", "data": {"statusCode": 429}}}), "server_error"),
         ("Error code: 402 - {'error': 'no credit'}", "provider_refused"),
+        ("openai.OpenAIError: The api_key client option must be set either by passing api_key", "provider_refused"),
+        ("openai.OpenAIError: Missing credentials. Please pass an `api_key`", "provider_refused"),
+        ('TypeError: "Could not resolve authentication method. Expected either api_key', "provider_refused"),
+        ("requests.exceptions.HTTPError: 429 Client Error: x for url: http://a/v1/chat/completions", "server_error"),
+        ("requests.exceptions.HTTPError: 401 Client Error: x for url: http://a/v1/messages", "provider_refused"),
+        (
+            "httpx.HTTPStatusError: Server error '529 x' for url 'http://a/v1/messages'\nFor more information check: x",
+            "server_error",
+        ),
         ("Invalid API key · Please run /login", "provider_refused"),
         ("litellm.BadRequestError: unknown parameter timeout", "provider_refused"),
         ("litellm.ContextWindowExceededError: too long", "agent_limit"),
@@ -48,6 +57,7 @@ def test_last_words_that_are_a_providers_fault(output, reason):
     "output",
     [
         "",
+        "requests.exceptions.HTTPError: 500 Server Error: x for url: http://localhost/orders",
         '127.0.0.1 - - "GET / HTTP/1.1" 500 -',
         "HTTP/1.1 503 Service Unavailable",
         "curl: (22) The requested URL returned error: 502",

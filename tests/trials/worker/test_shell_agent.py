@@ -25,6 +25,10 @@ def scripted(*replies):
     return lambda request: replies[turn(request)]
 
 
+def numbered(reply):
+    return reply | {"tool_calls": [reply["tool_calls"][0] | {"id": 1}]}
+
+
 def slowly_failing(request):
     time.sleep(2.2)
     return Status(503)
@@ -55,6 +59,9 @@ CASES = {
         "",
         scripted(call("bash", "{not json"), call("python", {}), bash("a\0b"), bash("touch /app/done"), say("Done.")),
     ),
+    "half-an-emoji": ("passed", "", scripted(bash("touch /app/done", "\ud83d"), say("Done."))),
+    "numbers-its-calls": ("passed", "", scripted(numbered(bash("touch /app/done")), say("Done."))),
+    "call-is-dropped": ("passed", "agent_crash", after_solving(say(None, finish="tool_calls"))),
     "reads-about-outages": ("failed", "", runs("echo 'litellm.RateLimitError: Error code: 429 - slow down'")),
 }
 TIMED = {

@@ -23,6 +23,8 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x
 _MODEL_CLIENT = re.compile(
     r"^(?:\[?\d[\d:.,TZ +-]{7,32}\]? ?)?[^\w#*`-]{0,4}(?:(?:\w*error|fatal|warn(?:ing)?)\W{1,3})?(?:"
     r"(?:litellm|openai|anthropic|google\.api_core|google\.genai)\.[\w.]*(?:Error|Exception|Timeout|Exhausted)\b"
+    r"|(?:requests|httpx)\.[\w.]*Error: .* for url.{1,200}/(?:chat/completions|v1/messages|v1/responses)\b"
+    r"|TypeError: .Could not resolve authentication method"
     r"|API Error(?::| \(| [45]\d\d)|Ran into this error:|Error code: [45]\d\d - \{"
     r"|stream disconnected before completion|stream error: (?:stream disc|unexpected status|exceeded retry)"
     r"|exceeded retry limit, last status"
@@ -49,7 +51,7 @@ _MODEL_WORDS = re.compile(
 _TRAILER = re.compile(
     r"""^(?:[\W\d_]*$|["{}\[\]]\W|"\w+": |at \S.*:\d+|\S+@\S+[#$](?: |$)|(?:bash|sh)-[\d.]+[#$]|exit(?:ing|ed)?\b"""
     r"|Please (?:retry|try again|check|resend)|Give Feedback|LiteLLM\.Info|Provider List:|tokens used"
-    r"|(?:giving|gave) up|Closing session)",
+    r"|(?:giving|gave) up|Closing session|For more information check: )",
     re.IGNORECASE,
 )
 

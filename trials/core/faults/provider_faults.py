@@ -91,7 +91,7 @@ _REFUSAL = _any_of(
     r"authenticat(?:e|ion)|(?:invalid|incorrect).{0,12}api.?key|permission.?denied|invalid_request_error",
     r"model.{0,60}(?:not.found|does not exist)|request failed|bad ?request",
     r"Not logged in|Please run /login|sign in again|access token could not be refreshed",
-    r"Missing environment variable: `",
+    r"Missing environment variable: `|api_key client option must be set|Missing credentials\. Please pass",
 )
 
 _FINISHES = {
@@ -159,6 +159,8 @@ def fault_in_reply(body: Any, first_call: bool = False) -> ProviderFault | None:
     is_blank = isinstance(message := _field(choice, "message"), dict) and not any((message | {"role": ""}).values())
     if is_blank and not _field(_field(body, "usage"), "completion_tokens"):
         return ProviderFault(Reason.SERVER_ERROR, "The reply is empty, and the model produced no tokens.", 200)
+    if is_blank and "tool_calls" in finishes:
+        return ProviderFault(Reason.AGENT_CRASH, "The service dropped the model's tool call.", 200)
     return None
 
 

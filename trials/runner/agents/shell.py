@@ -162,12 +162,14 @@ def _read_call(call: Any, index: int) -> _ToolCall:
     else:
         complaint = ""
     kept = {"command": command} if isinstance(command, str) else {"malformed": text}
-    return _ToolCall(call.id or f"call_{index}", name, kept, complaint)
+    return _ToolCall(str(call.id or f"call_{index}"), name, kept, complaint)
 
 
 def _as_history(message: Any, calls: list[_ToolCall]) -> dict[str, Any]:
     """The reply to send back. Providers need its signed reasoning, but refuse tool calls that hold invalid JSON."""
-    history: dict[str, Any] = message.model_dump(exclude_none=True)
+    # A model can write half of a surrogate pair, which no request can carry.
+    as_json = json.dumps(message.model_dump(exclude_none=True), ensure_ascii=False)
+    history: dict[str, Any] = json.loads(as_json.encode(errors="replace"))
     for sent, call in zip(history.get("tool_calls") or [], calls, strict=True):
         sent["id"] = call.id
         sent["function"] = {"name": call.name or "unnamed", "arguments": json.dumps(call.arguments)}
