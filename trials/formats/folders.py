@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import tarfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -96,12 +96,18 @@ def add_to_tar(archive: tarfile.TarFile, folder: Path, prefix: str = "") -> None
 
 
 def add_named(
-    archive: tarfile.TarFile, paths: Iterable[tuple[PurePath, Path]], prefix: str = "", executable: Collection[str] = ()
+    archive: tarfile.TarFile,
+    paths: Iterable[tuple[PurePath, Path]],
+    prefix: str = "",
+    script: str = "",
+    shared: bool = False,
 ) -> None:
-    """Add each path under its name, owned by root, with its mode and its time."""
+    """Add each path under its name, owned by root, with its mode and its time. Anyone may read what is `shared`."""
     for name, path in paths:
         status, info = path.lstat(), tarfile.TarInfo(str(prefix / name))
-        info.mode = 0o755 if str(name) in executable else kept_mode(status.st_mode)
+        info.mode = 0o755 if str(name) == script else kept_mode(status.st_mode)
+        if shared:
+            info.mode |= 0o555 if info.mode & stat.S_IXUSR else 0o444
         info.mtime = int(status.st_mtime)
         if path.is_symlink():
             info.type, info.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115 - Path would respell it

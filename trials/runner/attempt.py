@@ -76,7 +76,8 @@ def _run_steps(work: Assignment, provider: Provider, score: Score) -> None:
                 recorder.say(f"{RULES[ending.reason].title}.", ALERT)
 
             recorder.begin(Phase.VERIFIER, step.step_name)
-            score.add(step, ending, verifier.verify(step))
+            verification = verifier.verify(step)
+            score.add(step, replace(ending, suspect=ending.suspect or sandbox.failed_service()), verification)
             if score.is_final:
                 break
         recorder.end_phase()

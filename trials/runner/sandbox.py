@@ -13,6 +13,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, TYPE_CHECKING, Protocol
 
 from trials.formats import folders
+from trials.formats.tasks import task_inputs
 from trials.formats.tasks.spec import HealthCheck, Network
 from trials.runner.control import Deadline, ProviderError
 from trials.runner.output import OnOutput
@@ -128,6 +129,10 @@ class Sandbox(ABC):
     def ran_out_of_memory(self) -> bool:
         return False
 
+    def failed_service(self) -> str:
+        """Say which of the task's other services has crashed, if any."""
+        return ""
+
     def service(self, name: str) -> "Sandbox":
         """Get another of the task's Compose services."""
         raise ProviderError(f"The task names the service {name!r}, which was not started.")
@@ -163,6 +168,10 @@ class Upload:
 
     def folder(self, source: Path, target: str) -> None:
         folders.add_to_tar(self.archive, source, target.strip("/"))
+
+    def inputs(self, root: Path, folder: str, target: str, script: str, user: str) -> None:
+        """Add a task's tests or solution. They belong to root, so for any other user they are made readable."""
+        folders.add_named(self.archive, task_inputs.select(root, folder), target, script, user not in ROOT_NAMES)
 
     def open_folder(self, target: str) -> None:
         """Add an empty folder that any user may write to."""

@@ -66,6 +66,7 @@ PASSES = {
     "rejects-arguments": REJECTS_ARGUMENTS,
     "sets-up-for-long": entered('sleep 8; touch /tmp/ready; exec "$@"', "USER nobody\nWORKDIR /tmp", solve=WAS_READY)
     | {"test": reward_if("[ -e done ]")},
+    "sets-up-without-exec": entered('sleep 8; touch /tmp/ready\n  "$@"', solve=WAS_READY),
     "foreground-server-is-stopped": entered(
         "echo $$ | tee /tmp/pid >> /tmp/starts; exec sleep 300",
         solve="kill -INT $(cat /tmp/pid); sleep 1",
@@ -103,6 +104,18 @@ PASSES = {
             "[[ $(stat -c %a-%u-%Y out out/key | xargs) = '750-0-1000 600-7-1000' && -e /logs/verifier/requests.log ]]"
         ),
     },
+    "deleted-and-linked-artifacts": {
+        "toml": f"{SEPARATE}artifacts = ['/app/out', '/app/old']",
+        "dockerfile": "RUN touch old",
+        "solve": "rm old; mkdir out; touch out/a; ln -s /app/out/a out/near; ln -s /app/out/../../tests out/far",
+        "test": reward_if("[[ ! -e old && -e out/near && ! -L out/far ]]"),
+    },
+    "private-files": {
+        "dockerfile": "RUN chown nobody .\nUSER nobody",
+        "files": {"tests/data/expected": "a", "solution/answer": "a"},
+        "solve": "cat /solution/answer > answer",
+        "test": reward_if("cmp answer /tests/data/expected"),
+    },
     "separate-verifier-gets-healthy": SLOW_TO_BE_HEALTHY
     | {"toml": SEPARATE, "test": reward_if(f"[ -e /tmp/ready ] && {REAPS}")},
     "a-steps-set-up-is-the-tasks-own": in_steps(
@@ -139,6 +152,7 @@ COMPOSE_PASSES = {
 }
 FORGER = f"echo 'while sleep 0.1; do echo 1 > {TEXT}; done' > x; setsid bash x &>/dev/null &"
 FAULTS = {
+    "set-up-without-exec-breaks": ("environment_failed", "exited with 1", entered("set -e; false; $*")),
     "never-healthy": (
         "environment_failed",
         "still-loading",
@@ -173,6 +187,8 @@ COMPOSE_FAULTS = {
 def ran(run_folder, tmp_path_factory):
     tasks = PASSES | {name: options for name, (_, _, options) in FAULTS.items()}
     folder = write_all(tmp_path_factory.mktemp("tasks"), tasks)
+    for private in ("tests/data", "tests/data/expected", "solution/answer"):
+        (folder / "private-files" / private).chmod(0o700)
     test = summary_if(f"[ -e done ] && {SERVES} && {REAPS}")
     files = {"enter": SLOW_TO_BE_HEALTHY["files"]["environment/enter"]}
     solve, dockerfile = f"{WAS_READY}; nohup {CHATTY} &", SLOW_TO_BE_HEALTHY["dockerfile"]
@@ -183,6 +199,9 @@ def ran(run_folder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def ran_with_compose(compose, run_folder, tmp_path_factory):
     tasks = COMPOSE_PASSES | {name: options for name, (_, _, options) in COMPOSE_FAULTS.items()}
+    crashes = {"image": IMAGE, "command": ["sh", "-c", "until [ -e /out/go ]; do sleep 0.1; done; exit 3"]}
+    crashes["volumes"] = ["${HOST_AGENT_LOGS_PATH}:/out"]
+    tasks["service-crashes"] = with_compose({"services": {"db": crashes}}, solve="touch /logs/agent/go; sleep 2")
     folder = write_all(tmp_path_factory.mktemp("tasks"), tasks)
     files = {
         "docker-compose.yaml": yaml.safe_dump({"services": {"client": {**CLIENT, "hostname": "box"}}}),
@@ -223,13 +242,19 @@ def test_a_compose_task_that_cannot_start_says_why(ran_with_compose, name):
     assert evidence in ran_with_compose[name]["evidence"]
 
 
+def test_a_failure_beside_a_crashed_service_is_suspect(ran_with_compose):
+    ran_with_compose.check("service-crashes", "failed")
+    assert ran_with_compose["service-crashes"]["suspect"] == "The service db exited with 3"
+
+
 @pytest.mark.slow
 def test_a_regrade_finds_what_the_first_tests_found(run_folder, tmp_path):
-    tasks = {name: PASSES[name] for name in ("healthy-in-time", "only-what-was-planted-goes", "artifacts-as-they-were")}
+    names = ("healthy-in-time", "only-what-was-planted-goes", "artifacts-as-they-were", "deleted-and-linked-artifacts")
+    tasks = {name: PASSES[name] for name in names}
     folder = write_all(tmp_path / "regraded", {name: {**options, "test": "true"} for name, options in tasks.items()})
     first = run_folder(folder, "--snapshots")
     assert {attempt["reason"] for attempt in first.attempts.values()} == {"reward_missing"}
     write_all(folder, tasks)
     job = first["healthy-in-time"]["job"]
     said = run_folder.site.run("regrade", job, expect=None).stdout
-    assert [attempt["outcome"] for attempt in run_folder.site.attempts(job)] == ["passed"] * 3, said
+    assert [attempt["outcome"] for attempt in run_folder.site.attempts(job)] == ["passed"] * len(names), said

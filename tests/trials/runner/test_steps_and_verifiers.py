@@ -40,6 +40,12 @@ TASKS = {
     "final": stepped("multi_step_reward_strategy = 'final'", a=0, b=1),
     "stops": stepped(a=1, b={"toml": "min_reward = 0.6", "test": f"echo 0.5 > {TEXT}"}, c=1),
     "stops-by-key": stepped(a={"toml": "min_reward = {style = 0}", "test": f"echo 0.5 > {TEXT}"}, b=1),
+    "stops-after-a-pass": stepped(a={"toml": "min_reward = {style = 1}", "test": f"echo 1 > {TEXT}"}, b=1),
+    "final-never-runs": stepped(
+        "multi_step_reward_strategy = 'final'", a={"toml": "min_reward = 2", "test": f"echo 1 > {TEXT}"}, b=1
+    ),
+    "two-and-none": stepped(a=2, b=0),
+    "other-keys": stepped(a={"toml": "min_reward = 1", "test": f"""echo '{{"tests": 1}}' > {JSON}"""}, b=1),
     "step-without-reward": stepped(a=1, b={"test": "true"}, c=1),
     "step-timeout": stepped(a={"toml": "agent.timeout_sec = 1", "solve": "sleep 60", "test": f"echo 1 > {TEXT}"}, b=1),
     "setup-fails": stepped(files={"steps/b/workdir/setup.sh": "echo no-data; exit 4"}, a=1, b=1),
@@ -97,6 +103,10 @@ def ran(run_folder, tmp_path_factory):
         ("final", "passed", "", 1, ["a", "b", ""]),
         ("stops", "failed", "", 0.75, ["a", "b", ""]),
         ("stops-by-key", "failed", "", 0.5, ["a", ""]),
+        ("stops-after-a-pass", "failed", "", 0.5, ["a", ""]),
+        ("final-never-runs", "failed", "", 0.5, ["a", ""]),
+        ("two-and-none", "failed", "", 0.5, ["a", "b", ""]),
+        ("other-keys", "passed", "", 1, ["a", "b", ""]),
         ("step-without-reward", "error", "reward_missing", None, ["a", "b"]),
         ("step-timeout", "passed", "agent_timeout", 1, ["a", "b", ""]),
         ("setup-fails", "error", "environment_failed", None, ["a"]),

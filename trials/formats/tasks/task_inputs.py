@@ -2,8 +2,7 @@
 
 import os
 import re
-import tarfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -21,10 +20,6 @@ class _Folder:
     path: Path
     rules: tuple[tuple[PurePosixPath, GitIgnoreSpec], ...] = ()  # The outermost ignore rules come first.
     links: tuple[Path, ...] = ()  # Links led to these folders on the way here.
-
-
-def add_to_tar(archive: tarfile.TarFile, root: Path, folder: str, prefix: str, executable: Collection[str]) -> None:
-    folders.add_named(archive, select(root, folder), prefix, executable)
 
 
 def select(root: Path, folder: str) -> Iterator[tuple[PurePosixPath, Path]]:

@@ -4,7 +4,6 @@ from posixpath import dirname
 
 from trials.core.outcomes import Reason
 from trials.formats import folders
-from trials.formats.tasks import task_inputs
 from trials.formats.tasks.terminal_bench_task import KEYSTROKE_SOLUTION, SCRIPT_SOLUTION, read_keystrokes
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.control import OutOfTime
@@ -24,7 +23,8 @@ class OracleAgent(Agent):
                 upload.file("/oracle/solution.sh", folders.inside(work.task_folder, solution).read_bytes(), 0o755)
             return self.ending_of(self.shell(as_if_typed("bash /oracle/solution.sh")))
         with uploading(self.sandbox) as upload:
-            task_inputs.add_to_tar(upload.archive, work.task_folder, dirname(solution), "solution", ["solve.sh"])
+            user = work.task.agent.user or self.sandbox.user
+            upload.inputs(work.task_folder, dirname(solution), "solution", "solve.sh", user)
         env = {"DEBIAN_FRONTEND": "noninteractive", **work.task_env(work.task.solution_env)}
         return self.ending_of(self.shell("/solution/solve.sh", env))
 

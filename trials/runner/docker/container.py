@@ -100,6 +100,12 @@ class Container(Sandbox):
     def set_network(self, policy: Network) -> None:
         self._network.apply(policy)
 
+    def failed_service(self) -> str:
+        with engine_faults("inspecting the services"):
+            states = {name: self._api.inspect_container(one.id)["State"] for name, one in self.sidecars.items()}
+        ended = ((name, state["ExitCode"]) for name, state in states.items() if not state["Running"])
+        return next((f"The service {name} exited with {code}" for name, code in ended if code), "")
+
     def service(self, name: str) -> Sandbox:
         return self.sidecars.get(name) or super().service(name)
 

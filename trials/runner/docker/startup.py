@@ -26,7 +26,7 @@ _IDLES = re.compile(r"((ba)?sh -c )?(exec )?sleep infinity")
 # An init system works only as the first process. It reaps dead processes itself.
 _INIT_SYSTEMS = re.compile(r"/init|(/usr)?/sbin/init|(/usr)?/lib/systemd/systemd")
 _SPARE_LIFETIME_SEC = 3600
-# An entry point that serves in the foreground never says that it is ready. One with `exec "$@"` does.
+# An entry point that serves in the foreground never says that it is ready. One that runs `"$@"` does.
 _HEAD_START_SEC, _SET_UP_SEC = 5, 120
 
 

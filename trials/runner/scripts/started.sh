@@ -2,10 +2,10 @@
 # Waits until an entry point has ended, or has come to the command that it was given.
 # The arguments are the seconds to wait, the seconds to wait for a set-up script, and the words of the entry point.
 seconds=$1
-hands_over='exec( .*)? "?\$\{?@'
+hands_over='(exec( .*)? |[;&] *|^\s*)"?\$\{?[@*]'
 for word in "${@:3}"; do
   file=$(type -P -- "$word") || file=$word
-  if [[ $word =~ $hands_over ]] || { [[ -f $file ]] && grep -qsE "^[^#]*$hands_over" "$file"; }; then
+  if [[ $word =~ $hands_over ]] || { [[ -f $file ]] && grep -sv '^\s*#' "$file" | grep -qE "$hands_over"; }; then
     seconds=$2 && echo sets-up
   fi
 done

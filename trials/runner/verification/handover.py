@@ -36,6 +36,7 @@ OpenSaved = Callable[[str], AbstractContextManager[IO[bytes]]]
 class Handover:
     def __init__(self) -> None:
         self.folders: list[str] = []  # Each of these replaces what the verifier's image has at its path.
+        self.absent: list[str] = []  # The agent may have deleted these, so its image must not bring them back.
         self._packed = SpooledTemporaryFile(4 << 20)  # noqa: SIM115 - see close()
         self._archive = tarfile.open(fileobj=self._packed, mode="w")  # noqa: SIM115
         self._saved_as: dict[str, str] = {}  # This maps each path in the sandbox to its name among the attempt's files.
@@ -45,7 +46,7 @@ class Handover:
         """Take the artifacts that an attempt stored. Raises FileNotFoundError if one was too big to be stored."""
         with open_saved(work.file_name(HANDOVER_MANIFEST)) as content:
             manifest = json.load(content)
-        self.folders = manifest["folders"]
+        self.folders, self.absent = manifest["folders"], manifest.get("absent", [])
         for item in manifest["files"]:
             member = tarfile.TarInfo()
             member.mode, member.linkname = item["mode"], item["link"]
@@ -101,6 +102,7 @@ class Handover:
                         file.member.linkname = _hard_link_target(file, source).lstrip("/")
                     self._add(path, f"{name}/{file.path}", file.member, file.content)
         if not found:
+            self.absent += [] if f"{source}/".startswith(("/tests/", "/logs/")) else [source]
             work.recorder.say(f"The artifact {source} does not exist.")
 
     def save(self, work: Assignment, with_manifest: bool) -> None:
@@ -119,13 +121,13 @@ class Handover:
                 link = member.linkname if member.issym() else ""
                 items.append({"path": path, **about, "link": link, "saved_as": saved_as})
         if with_manifest:
-            manifest = json.dumps({"folders": self.folders, "files": items}, indent=1).encode()
+            manifest = json.dumps({"folders": self.folders, "absent": self.absent, "files": items}, indent=1).encode()
             bundle.add(work.file_name(HANDOVER_MANIFEST), len(manifest), io.BytesIO(manifest))
 
     def _can_hand_over(self, file: SandboxFile, source: str) -> bool:
         if file.member.islnk():
             return _hard_link_target(file, source) in self._saved_as
-        return file.member.isfile() or file.member.isdir() or _stays_inside(file)
+        return file.member.isfile() or file.member.isdir() or _stays_inside(file, source)
 
     def _add(self, path: str, saved_as: str, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
         # Extended headers would override the new names, and could carry file capabilities into the verifier.
@@ -185,8 +187,10 @@ def _hard_link_target(file: SandboxFile, source: str) -> str:
     return posixpath.join(source, file.member.linkname.partition("/")[2])
 
 
-def _stays_inside(file: SandboxFile) -> bool:
+def _stays_inside(file: SandboxFile, source: str) -> bool:
     """A link that led out of its artifact could hand the tests their own expected answer."""
     parts = PurePosixPath(file.member.linkname).parts
+    if file.path and ".." not in parts and file.member.linkname.startswith(f"{source}/"):
+        return True
     ups = parts.count("..")
     return bool(file.path and parts) and parts[0] != "/" and ".." not in parts[ups:] and ups <= file.path.count("/")

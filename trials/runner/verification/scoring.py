@@ -4,7 +4,7 @@ import math
 from statistics import fmean
 
 from trials.core.faults.fault_patterns import suspicion
-from trials.core.outcomes import Phase
+from trials.core.outcomes import PASS_MARK, Phase, counted_key
 from trials.core.records import Grade, Verdict
 from trials.formats.rewards import NoReward, require_counted
 from trials.runner.agents.base import Ending
@@ -26,6 +26,8 @@ class Score:
     def add(self, step: Assignment, ending: Ending, verification: Verification) -> None:
         self._steps.append((ending, verification))
         rewards, least = verification.grade.rewards, step.step.min_reward if step.step else {}
+        if key := counted_key(rewards):
+            rewards = {"reward": rewards[key]} | dict(rewards)
         short = [key for key in least if rewards.get(key, -math.inf) < least[key]]
         if short and not verification.reason:
             step.recorder.say(f"{short[0]} is below this step's min_reward of {least[short[0]]:g}.", ALERT)
@@ -55,10 +57,11 @@ class Score:
 def overall(work: Assignment, steps: tuple[Grade, ...]) -> Grade:
     """As in Harbor, the mean is over the steps that ran, and a key that a step lacks counts as 0 there."""
     counted = steps[-1:] if work.task.reward_strategy == "final" else steps
-    if not work.reward_key:
-        # Each step is checked by itself, or 2 points and 0 points would average to a pass.
-        for step in counted:
-            require_counted(step.rewards)
+    earned = [step.rewards.get(work.reward_key or require_counted(step.rewards), 0) for step in counted]
+    earned += [0] * (len(work.task.steps) - len(steps))
     keys = dict.fromkeys(key for step in counted for key in step.rewards)
     rewards = {key: fmean(step.rewards.get(key, 0) for step in counted) for key in keys}
+    # The task passes if and only if each step does. Harbor's mean hides a step that never ran, or 0 points beside 2.
+    if (min(earned) >= PASS_MARK) != (rewards[require_counted(rewards, work.reward_key)] >= PASS_MARK):
+        rewards[work.reward_key or "reward"] = fmean(min(reward, PASS_MARK) for reward in earned)
     return Grade(rewards, require_counted(rewards, work.reward_key), tests_digest=work.task.verifier.tests_digest)

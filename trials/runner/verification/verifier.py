@@ -11,7 +11,6 @@ from trials.core.faults.fault_patterns import last_lines
 from trials.core.outcomes import PASS_MARK, Reason, counted_key
 from trials.core.records import Grade
 from trials.formats import folders, parsers, rewards
-from trials.formats.tasks import task_inputs
 from trials.formats.tasks.terminal_bench_task import TEST_SCRIPT
 from trials.runner import environment, terminal
 from trials.runner.assignment import Assignment
@@ -102,6 +101,8 @@ def verify_separately(work: Assignment, provider: Provider, gathered: handover.H
         if gathered.folders:
             emptied = shlex.join(gathered.folders)
             line += f"; find {emptied} -mindepth 1 -path /tests -prune -o -prune -exec rm -rf {{}} +"
+        if gathered.absent and work.task.verifier.tests:
+            line += f"; rm -rf {shlex.join(gathered.absent)}"
         if sandbox.run(Command(line, ROOT, internal=True), Deadline(_MAKE_ROOM_TIMEOUT_SEC)).session is None:
             raise Fault(Reason.ENVIRONMENT_FAILED, "No command can start in the verifier's container.")
         gathered.deliver(sandbox, work.task.verifier.user or sandbox.user)
@@ -120,7 +121,7 @@ def _run_tests(work: Assignment, sandbox: Sandbox) -> tuple[ExecResult, Verifica
         if spec.parser:
             upload.file(f"/tests/{TEST_SCRIPT}", folders.inside(work.task_folder, TEST_SCRIPT).read_bytes(), 0o755)
         for folder in spec.tests:
-            task_inputs.add_to_tar(upload.archive, work.task_folder, folder, "tests", executable=["test.sh"])
+            upload.inputs(work.task_folder, folder, "tests", "test.sh", spec.user or sandbox.user)
     deadline = Deadline(work.limits.verifier_timeout_sec)
     if spec.parser:
         result, printed = _run_printing_tests(work, sandbox, deadline)
