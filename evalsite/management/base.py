@@ -11,6 +11,7 @@ from django.core.management.base import CommandParser
 from django.db import connections
 
 from evalsite.backends.migrating import migrate_if_needed
+from trials.core.names import printable
 from trials.events import activity
 
 
@@ -55,6 +56,13 @@ class EvalsiteCommand(BaseCommand):
         # Whoever can run a command here can read the database, and so is as good as an admin.
         with activity.acting(activity.Actor(system_user(), "command line", is_admin=True)):
             return super().execute(*args, **options)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        """A command with subcommands has a method for each, such as `_list`."""
+        getattr(self, f"_{options['action']}")(**options)
+
+    def say(self, *columns: str) -> None:
+        self.stdout.write("\t".join(map(printable, columns)))
 
 
 def system_user() -> str:

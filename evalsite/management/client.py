@@ -6,7 +6,7 @@ from typing import Any
 import requests
 from tenacity import Retrying, retry_if_exception_type, retry_if_not_exception_type, wait_exponential
 
-from trials.core.errors import InputError
+from trials.core.errors import InputError, causes
 from trials.core.masking import mask_shapes
 from trials.core.names import printable
 
@@ -86,6 +86,4 @@ class _Bearer(requests.auth.AuthBase):
 
 
 def _cause(error: BaseException) -> str:
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return mask_shapes(str(error))
+    return mask_shapes(str(causes(error)[-1]))

@@ -4,13 +4,15 @@ import signal
 import sys
 import time
 from argparse import ArgumentParser
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from trials import operations
 from trials.core.errors import InputError
 from trials.core.names import printable
 from trials.core.outcomes import UNFINISHED, Outcome
@@ -52,6 +54,20 @@ def note(*lines: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
 
+@contextmanager
+def progress_bar() -> Iterator[operations.Progress]:
+    """Gives a function that shows progress on a terminal's stderr. The bar is gone afterwards."""
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("", total=None)
+
+        def show(doing: str, done: int, total: int) -> None:
+            progress.update(bar, description=printable(doing)[:60], completed=done, total=total or None)
+
+        yield show
+
+
 def follow(
     look: Callable[[], Status | None],
     max_wait_sec: float,
@@ -70,14 +86,12 @@ def follow(
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, interrupt)
-    console, patience, tally_at = Console(stderr=True), _Patience(max_wait_sec), time.monotonic()
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("")
+    patience, tally_at = _Patience(max_wait_sec), time.monotonic()
+    with progress_bar() as show:
         while not has_ended() and (status := look()):
             total, left = sum(status.counts.values()), sum(status.counts.get(state, 0) for state in UNFINISHED)
-            progress.update(bar, description=str(status), completed=total - left, total=total)
-            if not console.is_terminal and time.monotonic() - tally_at >= _TALLY_EVERY_SEC:
+            show(str(status), total - left, total)
+            if not sys.stderr.isatty() and time.monotonic() - tally_at >= _TALLY_EVERY_SEC:
                 tally_at = time.monotonic()
                 note(str(status))
             if why := patience.why_give_up(status):

@@ -60,7 +60,8 @@ def _read_file(name: str, data: bytes) -> dict[str, float]:
         raise NoReward(Reason.REWARD_INVALID, f"{name} is larger than {MAX_REWARD_BYTES >> 20} MB.")
     text = data.decode("utf-8-sig", errors="replace").strip()
     try:
-        rewards = (json.loads(text) if name == REWARD_JSON else {"reward": float(text)}) if text else {}
+        number = text.replace("_", " ")  # Python would read 0_1 as 1.
+        rewards = (json.loads(text) if name == REWARD_JSON else {"reward": float(number)}) if text else {}
         if rewards == {}:
             raise NoReward(Reason.REWARD_EMPTY, f"{name} is empty.")
         if isinstance(rewards, dict) and all(_is_number(value) for value in rewards.values()):

@@ -8,33 +8,3 @@ from trials.models.jobs import COST_UNKNOWN, COUNTED, UNJUDGED, Job, Lane, Trial
 from trials.models.operations import Operation
 from trials.models.regrades import Regrade, RegradedAttempt, RegradedTask, Snapshot
 from trials.models.workers import Installation, Worker
-
-__all__ = [
-    "COST_UNKNOWN",
-    "COUNTED",
-    "UNJUDGED",
-    "Activity",
-    "Attempt",
-    "Dataset",
-    "DatasetVersion",
-    "Delivery",
-    "Endpoint",
-    "Entry",
-    "Installation",
-    "Job",
-    "Lane",
-    "LogChunk",
-    "Operation",
-    "Price",
-    "Regrade",
-    "RegradedAttempt",
-    "RegradedTask",
-    "SavedAgent",
-    "Snapshot",
-    "Step",
-    "Task",
-    "Trial",
-    "VerifierResult",
-    "Void",
-    "Worker",
-]

@@ -24,6 +24,7 @@ def collect(
             path, content = f"{name}/{file.path}", file.content
             if content is None:
                 bundle.skip(path, 0, "a link or a device, which is never followed")
+                whole &= not file.member.islnk()  # A tar holds a hard-linked file's content under its first name only.
             elif file.path in wanted:
                 found[file.path] = content.read(wanted[file.path] + 1)
                 bundle.add(path, len(found[file.path]), io.BytesIO(found[file.path]))

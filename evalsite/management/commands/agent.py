@@ -7,7 +7,6 @@ from evalsite.management.base import EvalsiteCommand, system_user
 from trials.agents import catalog, installed, saved
 from trials.core import variables
 from trials.core.errors import InputError
-from trials.core.names import printable
 from trials.models import SavedAgent
 
 
@@ -31,38 +30,32 @@ class Command(EvalsiteCommand):
         add("name", metavar="NAME")
         add("label", metavar="VERSION")
 
-    def handle(self, *args: Any, action: str, **options: Any) -> None:
-        getattr(self, f"_{action}")(**options)
-
-    def _say(self, text: str) -> None:
-        self.stdout.write(printable(text))
-
     def _list(self, **_: Any) -> None:
         kinds = catalog.agents().values()
         for kind in kinds:
             if kind.group != installed.HARBOR_GROUP:
-                self._say(f"{kind.name:12} {kind.summary}")
+                self.say(f"{kind.name:12} {kind.summary}")
         bridged = ", ".join(kind.name for kind in kinds if kind.group == installed.HARBOR_GROUP)
-        self._say(f"\n{textwrap.fill(f'Through Harbor: {bridged}', 100, break_on_hyphens=False)}")
-        self._say("\nOr a Python class, as module:Class. `evalsite agent show NAME` lists an agent's options.")
+        self.say(f"\n{textwrap.fill(f'Through Harbor: {bridged}', 100, break_on_hyphens=False)}")
+        self.say("\nOr a Python class, as module:Class. `evalsite agent show NAME` lists an agent's options.")
 
     def _show(self, name: str, **_: Any) -> None:
         kind = catalog.find(name)
-        self._say(f"{kind.name}: {kind.summary}\nModel: {kind.model}")
+        self.say(f"{kind.name}: {kind.summary}\nModel: {kind.model}")
         for option in kind.options:
             choices = f" One of: {', '.join(option.choices)}." if option.choices else ""
             default = "" if option.default is None else f" Default: {option.default}."
-            self._say(f"  {option.name:24} {option.help}{choices}{default}")
+            self.say(f"  {option.name:24} {option.help}{choices}{default}")
 
     def _save(
         self, name: str, label: str, run: str, setup: str, pairs: list[str], files: list[Path], **options: Any
     ) -> None:
         content = saved.Content(run, setup, variables.parse_pairs(pairs, "--ae"), files, options["goose"])
         agent = saved.save(name, label, content, system_user())
-        self._say(f"Saved {agent}. Run it with: evalsite run -d starter -a {agent.name}")
+        self.say(f"Saved {agent}. Run it with: evalsite run -d starter -a {agent.name}")
 
     def _remove(self, name: str, label: str, **_: Any) -> None:
         if not (agent := SavedAgent.objects.filter(name=name, version=label).first()):
             raise InputError(f"There is no saved agent {name} {label}.")
         saved.remove(agent)
-        self._say(f"Removed {agent}.")
+        self.say(f"Removed {agent}.")

@@ -1,24 +1,20 @@
 import os
 from argparse import ArgumentParser
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
 from evalsite.management.base import EvalsiteCommand, system_user
+from evalsite.management.following import note, progress_bar
 from evalsite.management.local import LocalRun
-from trials import operations
 from trials.core.errors import Exit, InputError
 from trials.core.figures import counted
-from trials.core.names import checked_name, printable
+from trials.core.names import checked_name
 from trials.datasets import labels, task_changes, versions
 from trials.datasets.public_datasets import PUBLIC_DATASETS
 from trials.formats import label_sheet
 from trials.importing import rewards
 from trials.jobs.launch import dataset_checks, planning
+from trials.jobs.launch.dataset_checks import State
 from trials.models import Dataset, DatasetVersion
 
 
@@ -53,45 +49,42 @@ class Command(EvalsiteCommand):
         trust = on_a_dataset("trust", "let its tasks use privileged mode, host mounts and networking, and Docker")
         trust.add_argument("--revoke", action="store_true", help="stop trusting it")
 
-    def handle(self, *args: Any, action: str, **options: Any) -> None:
-        getattr(self, f"_{action}")(**options)
-
-    def _say(self, text: str) -> None:
-        self.stdout.write(printable(text))
-
     def _list(self, **_: Any) -> None:
         for dataset in Dataset.objects.all():
             version = dataset.current_version
             trust = ", trusted" if dataset.trusted else ""
             origin = f", from {version.source}" if version.source else ""
-            self._say(f"{version}: {counted(version.tasks.count(), 'task')}{trust}{origin}")
-        self._say("Public datasets:")
+            self.say(f"{version}: {counted(version.tasks.count(), 'task')}{trust}{origin}")
+        self.say("Public datasets:")
         for public in PUBLIC_DATASETS:
-            self._say(f"  evalsite dataset add '{public.source}' --name {public.name}")
+            self.say(f"  evalsite dataset add '{public.source}' --name {public.name}")
 
     def _add(self, source: str, name: str, reward_key: str | None, **_: Any) -> None:
         reward_key = reward_key and checked_name(reward_key, "A reward")
-        added = _with_progress(partial(versions.add, source, name, ""))
+        with progress_bar() as show:
+            added = versions.add(source, name, "", show)
         if reward_key is not None:
             versions.set_reward_key(added.version.dataset, reward_key)
             rewards.judge_again(added.version.dataset)
         self._tell(added)
 
     def _sync(self, name: str, ref: str | None, **_: Any) -> None:
-        self._tell(_with_progress(partial(versions.sync, versions.find_whole(name), ref)))
+        with progress_bar() as show:
+            added = versions.sync(versions.find_whole(name), ref, show)
+        self._tell(added)
 
     def _tell(self, added: versions.Added) -> None:
         version = added.version
         tasks = list(version.tasks.all())
         count = counted(len(tasks), "task")
-        self._say(f"Added {version}: {count}." if added.is_new else f"{version} is unchanged: {count}.")
+        self.say(f"Added {version}: {count}." if added.is_new else f"{version} is unchanged: {count}.")
         if added.is_new and (before := version.dataset.versions.filter(number=version.number - 1).first()):
-            self._say(f"Since v{before.number}: {task_changes.summary(task_changes.between(before, version))}.")
+            self.say(f"Since v{before.number}: {task_changes.summary(task_changes.between(before, version))}.")
         for problem in added.problems:
-            self._say(f"Broken: {versions.describe(problem)}")
+            self.say(f"Broken: {versions.describe(problem)}")
         for task in tasks:
             if why := planning.refusal(task):
-                self._say(f"Cannot run: {task.name}: {why}")
+                self.say(f"Cannot run: {task.name}: {why}")
 
     def _changes(self, name: str, since: int | None, **_: Any) -> None:
         new = versions.find(name)
@@ -99,13 +92,13 @@ class Command(EvalsiteCommand):
         if not (old := new.dataset.versions.filter(number=number).first()):
             raise InputError(f"{new.dataset} has no version {number}.")
         changes = task_changes.between(old, new)
-        self._say(f"{old} to v{new.number}: {task_changes.summary(changes) or 'no change'}.")
+        self.say(f"{old} to v{new.number}: {task_changes.summary(changes) or 'no change'}.")
         for change in changes:
-            self._say(f"{change.change:8} {change.name}")
+            self.say(f"{change.change:8} {change.name}")
             if change.cause:
-                self._say(f"  {change.cause}")
+                self.say(f"  {change.cause}")
             for file in change.files:
-                self._say(f"  {file.change:8} {file.path}")
+                self.say(f"  {file.change:8} {file.path}")
 
     def _check(self, name: str, concurrency: int, **_: Any) -> None:
         is_a_path = os.path.exists(name)  # noqa: PTH110 - Path's raises for a name that is too long
@@ -114,7 +107,7 @@ class Command(EvalsiteCommand):
         run = LocalRun(concurrency)
         run.prepare(planned)
         job = dataset_checks.start(planned, system_user(), run.reserved)
-        self.stderr.write(printable(f"Job {job} (id {job.pk}) checks {version}."), style_func=str)
+        note(f"Job {job} (id {job.pk}) checks {version}.")
         run.follow(job, lambda: self._report_check(version))
 
     def _report_check(self, version: DatasetVersion) -> int:
@@ -123,14 +116,12 @@ class Command(EvalsiteCommand):
         for finding in findings:
             if finding.why:
                 evidence = f" (trial {finding.trial.pk})" if finding.trial else ""
-                self._say(f"{finding.state.capitalize()}: {finding.task}: {finding.why}{evidence}")
+                self.say(f"{finding.state.capitalize()}: {finding.task}: {finding.why}{evidence}")
         tally = dataset_checks.tally(findings)
-        self._say(f"{version}: {', '.join(f'{count:,} {state}' for state, count in tally.items())}.")
-        if dataset_checks.State.BROKEN in tally:
+        self.say(f"{version}: {', '.join(f'{count:,} {state}' for state, count in tally.items())}.")
+        if State.BROKEN in tally:
             return Exit.GATE_FAILED
-        return (
-            Exit.DONE if set(tally) <= {dataset_checks.State.SOUND, dataset_checks.State.LENIENT} else Exit.CANNOT_JUDGE
-        )
+        return Exit.DONE if set(tally) <= {State.SOUND, State.LENIENT} else Exit.CANNOT_JUDGE
 
     def _label(self, name: str, file: str, lender: str | None, **_: Any) -> None:
         dataset = versions.named(name).dataset  # A sheet labels the tasks of every version.
@@ -144,20 +135,12 @@ class Command(EvalsiteCommand):
             except OSError as error:
                 raise InputError(f"{file} cannot be read: {error.strerror}.") from error
             result = labels.from_sheet(dataset, data, file)
-        self._say("\n".join(result.lines))
+        self.say("\n".join(result.lines))
 
     def _trust(self, name: str, revoke: bool, **_: Any) -> None:
         dataset = versions.find_whole(name)
         versions.set_trusted(dataset, not revoke)
         if revoke:
-            self._say(f"{dataset} is no longer trusted.")
+            self.say(f"{dataset} is no longer trusted.")
         else:
-            self._say(f"{dataset} is trusted: its tasks, in later versions too, may control a worker's machine.")
-
-
-def _with_progress(add: Callable[[operations.Progress], versions.Added]) -> versions.Added:
-    console = Console(stderr=True)
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Starting", total=None)
-        return add(lambda doing, done, total: progress.update(bar, description=doing, completed=done, total=total or 1))
+            self.say(f"{dataset} is trusted: its tasks, in later versions too, may control a worker's machine.")

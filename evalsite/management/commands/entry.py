@@ -4,7 +4,6 @@ from typing import Any
 from evalsite.management.base import EvalsiteCommand
 from trials.core.errors import InputError
 from trials.core.figures import counted
-from trials.core.names import printable
 from trials.jobs.entries import merging
 from trials.models import Entry
 
@@ -29,25 +28,22 @@ class Command(EvalsiteCommand):
             self._list()
         elif action == "rename":
             merging.rename(chosen[0], options["label"])
-            self._say(f"The entry is now called {chosen[0]}.")
+            self.say(f"The entry is now called {chosen[0]}.")
         elif action == "merge":
             merged = merging.mergeable(chosen, into := _find(options["into"]))
             moved = counted(merging.merge(merged, into), "trial")
-            self._say(f"Moved {moved} of {'; '.join(map(str, merged))} to {into}.")
-            self._say(f"To undo: {'; '.join(f'evalsite entry unmerge {entry.pk}' for entry in merged)}")
+            self.say(f"Moved {moved} of {'; '.join(map(str, merged))} to {into}.")
+            self.say(f"To undo: {'; '.join(f'evalsite entry unmerge {entry.pk}' for entry in merged)}")
         else:
-            self._say(f"Moved {counted(merging.unmerge(chosen[0]), 'trial')} back to {chosen[0]}.")
+            self.say(f"Moved {counted(merging.unmerge(chosen[0]), 'trial')} back to {chosen[0]}.")
 
     def _list(self) -> None:
         trials = merging.trial_counts()
         for entry in merging.listed():
             settings = "; ".join(f"{name}: {' '.join(text.split())}" for name, text in entry.settings.items())
-            self._say(str(entry.pk), str(entry), counted(trials.get(entry.pk, 0), "trial"), settings)
+            self.say(str(entry.pk), str(entry), counted(trials.get(entry.pk, 0), "trial"), settings)
             for alias in entry.aliases.all():
-                self._say(str(alias.pk), str(alias), f"merged into {entry.pk}")
-
-    def _say(self, *columns: str) -> None:
-        self.stdout.write("\t".join(map(printable, columns)))
+                self.say(str(alias.pk), str(alias), f"merged into {entry.pk}")
 
 
 def _find(text: str) -> Entry:

@@ -3,17 +3,14 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
 from evalsite.management.base import EvalsiteCommand
+from evalsite.management.following import progress_bar
+from trials.core.errors import Exit
 from trials.core.figures import counted
-from trials.core.names import checked_name, printable
+from trials.core.names import checked_name
 from trials.importing import importer
 from trials.importing.report import JobReport, Report
 from trials.importing.staging.stager import Choices
-
-_INTERRUPTED = 130
 
 
 class Command(EvalsiteCommand):
@@ -29,24 +26,13 @@ class Command(EvalsiteCommand):
         given = [name for name in ("dataset", "agent", "model") if options[name] is not None]
         choices = Choices(**{name: checked_name(options[name], f"--{name}") for name in given})
         sources = [importer.Source(Path(path).expanduser(), path) for path in options["paths"]]
-        console, report = Console(stderr=True), Report()
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeRemainingColumn(),
-        )
+        report = Report()
         try:
-            with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-                task = bar.add_task("", total=None)
-
-                def show(doing: str, done: int, total: int) -> None:
-                    bar.update(task, description=printable(doing)[:60], completed=done, total=total or None)
-
+            with progress_bar() as show:
                 importer.run(sources, choices, show, report)
         except KeyboardInterrupt:
             self.stderr.write(f"Interrupted after {counted(len(report.jobs), 'whole job')}. Import again for the rest.")
-            sys.exit(_INTERRUPTED)
+            sys.exit(Exit.INTERRUPTED)
         self.write(report)
 
     def write(self, report: Report) -> None:
@@ -56,7 +42,7 @@ class Command(EvalsiteCommand):
             lines += [f"  and {section.more:,} more"] if section.more else []
         datasets = sorted({name for job in report.jobs for name in job.datasets})
         lines += [report.summary, f"Datasets: {', '.join(datasets)}. `evalsite serve` shows their leaderboards."]
-        self.stdout.write(printable("\n".join(lines)))
+        self.say("\n".join(lines))
 
 
 def _job_line(job: JobReport) -> str:

@@ -7,7 +7,6 @@ from evalsite.management.base import EvalsiteCommand
 from trials.agents import connection_tests, endpoints
 from trials.agents.overview import provider_rows
 from trials.core.errors import Exit, InputError
-from trials.core.names import printable
 from trials.models import Endpoint, Price
 from trials.web.agents.forms import APIS, EndpointForm, PriceForm
 
@@ -35,27 +34,21 @@ class Command(EvalsiteCommand):
         add = actions.add_parser("test", help="make one short call, with the keys of this shell").add_argument
         add("model", metavar="PROVIDER/MODEL")
 
-    def handle(self, *args: Any, action: str, **options: Any) -> None:
-        getattr(self, f"_{action}")(**options)
-
-    def _say(self, text: str) -> None:
-        self.stdout.write(printable(text))
-
     def _list(self, **_: Any) -> None:
         for row in provider_rows():
             key = f"{row.key_variable} (on {row.workers_with_key} of {row.workers} workers)" if row.key_variable else ""
             limit = f"{row.max_concurrent} trials at once" if row.max_concurrent else ""
-            self._say(f"{row.name:14} {', '.join(filter(None, [row.base_url, key, limit]))}")
+            self.say(f"{row.name:14} {', '.join(filter(None, [row.base_url, key, limit]))}")
         for price in Price.objects.all():
-            self._say(f"{price}: {price.summary}, per million tokens")
+            self.say(f"{price}: {price.summary}, per million tokens")
 
     def _endpoint(self, **options: Any) -> None:
         before: dict[str, Any] = dict(Endpoint.objects.filter(name=options["name"].lower()).values().first() or {})
         endpoint = EndpointForm(before | {name: value for name, value in options.items() if value is not None}).save()
-        self._say(f"Saved {endpoint}. Test it with: evalsite model test {endpoint}/MODEL")
+        self.say(f"Saved {endpoint}. Test it with: evalsite model test {endpoint}/MODEL")
 
     def _price(self, **options: Any) -> None:
-        self._say(f"Saved the price of {PriceForm(options).save()}.")
+        self.say(f"Saved the price of {PriceForm(options).save()}.")
 
     def _remove(self, name: str, **_: Any) -> None:
         if endpoint := Endpoint.objects.filter(name=name.lower()).first():
@@ -64,7 +57,7 @@ class Command(EvalsiteCommand):
             endpoints.remove_price(price)
         else:
             raise InputError(f"No endpoint and no price is saved as {name!r}.")
-        self._say(f"Removed {name}.")
+        self.say(f"Removed {name}.")
 
     def _test(self, model: str, **_: Any) -> None:
         from trials.worker.assignment import Keyring  # This import is late, because it loads the model client.
@@ -73,5 +66,5 @@ class Command(EvalsiteCommand):
         keyring = Keyring({})
         test = connection_tests.request_here(model, socket.gethostname(), list(keyring.values))
         perform(test, keyring)
-        self._say(test.failure or test.result["message"])
+        self.say(test.failure or test.result["message"])
         sys.exit(Exit.CANNOT_JUDGE if test.failure else Exit.DONE)

@@ -2,7 +2,6 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evalsite.management.base import EvalsiteCommand
-from trials.core.names import printable
 from trials.importing import moving
 from trials.models import Job
 
@@ -17,4 +16,4 @@ class Command(EvalsiteCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         job = Job.find(options["job"])
         version, notes = moving.move(job, options["dataset"])
-        self.stdout.write(printable("\n".join([f"Moved {job} to {version.dataset}.", *notes])))
+        self.say("\n".join([f"Moved {job} to {version.dataset}.", *notes]))

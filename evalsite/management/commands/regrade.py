@@ -12,7 +12,6 @@ from evalsite.management.own_worker import OwnWorker
 from leaderboards.reports.terminal import print_leaderboard
 from trials.core.errors import Exit, InputError
 from trials.core.figures import counted, reward
-from trials.core.names import printable
 from trials.core.outcomes import Outcome
 from trials.datasets import versions as datasets
 from trials.jobs.status.waiting import Wait
@@ -51,16 +50,13 @@ class Command(EvalsiteCommand):
             if not regrade:
                 raise InputError(f"{job} is not being regraded.")
             lifecycle.cancel(regrade, system_user())
-            self._say(RegradeProgress(regrade).sentence)
+            self.say(RegradeProgress(regrade).sentence)
         elif regrade:
             note("Going on with the regrade that is under way, as it was asked for then.")
             self._follow(regrade, options["max_wait"])
         elif plan := self._plan(job, options):
             regrade = lifecycle.start(plan, system_user(), options["files_only"], this_shell.offered())
             self._follow(regrade, options["max_wait"])
-
-    def _say(self, text: str) -> None:
-        self.stdout.write(printable(text))
 
     def _plan(self, job: Job, options: dict[str, Any]) -> planning.RegradePlan | None:
         planning.check_can_start(job)
@@ -75,7 +71,7 @@ class Command(EvalsiteCommand):
                     note(f"Broken: {datasets.describe(problem)}")
         plan = planning.plan(job, versions, options["include"], options["all"])
         if not plan.tasks:
-            self._say(f"No task has changed since {job} was graded. Fix its tests and sync the dataset, or give --all.")
+            self.say(f"No task has changed since {job} was graded. Fix its tests and sync the dataset, or give --all.")
         return plan if plan.tasks else None
 
     def _follow(self, regrade: Regrade, max_wait_sec: float) -> None:
@@ -90,19 +86,19 @@ class Command(EvalsiteCommand):
 
     def _report(self, progress: RegradeProgress) -> int:
         regrade, job = progress.regrade, Job.objects.get(pk=progress.regrade.job_id)
-        self._say(progress.sentence)
+        self.say(progress.sentence)
         for turn in lifecycle.changed(regrade).select_related("attempt__trial")[:_CHANGES_NAMED]:
             trial, rewards = turn.attempt.trial, f"reward {reward(turn.former_reward)} → {reward(turn.reward)}"
-            self._say(f"  {turn} ({rewards}): {trial} (trial {trial.pk})")
+            self.say(f"  {turn} ({rewards}): {trial} (trial {trial.pk})")
         for task in progress.left:
-            self._say(f"Not regraded: {task}: {task.left_because}")
+            self.say(f"Not regraded: {task}: {task.left_because}")
         for trial_id, why in progress.still_errors:
-            self._say(f"Trial {trial_id} stays an error: {why}")
+            self.say(f"Trial {trial_id} stays an error: {why}")
         if not regrade.finished_at:
-            self._say(f"It is not finished. Workers go on with it, as does: evalsite regrade {job.pk}")
+            self.say(f"It is not finished. Workers go on with it, as does: evalsite regrade {job.pk}")
         print_leaderboard(job, Console(markup=False, highlight=False))
         if errors := job.trials.filter(outcome=Outcome.ERROR).count():
-            self._say(f"{counted(errors, 'trial')} of the job could not be judged.")
+            self.say(f"{counted(errors, 'trial')} of the job could not be judged.")
         return Exit.DONE if progress.is_whole and not errors else Exit.CANNOT_JUDGE
 
     def _prune(self, job: Job) -> None:
@@ -112,9 +108,9 @@ class Command(EvalsiteCommand):
         freed = snapshots.prune(job, system_user())
         if failure := tidy_here():
             note(failure)
-        self._say(f"Pruned {counted(freed.count, 'snapshot')}, {decimal(freed.size)}.")
+        self.say(f"Pruned {counted(freed.count, 'snapshot')}, {decimal(freed.size)}.")
         if elsewhere := snapshots.awaiting_removal().filter(attempt__trial__job=job).count():
-            self._say(f"Workers will remove the {elsewhere:,} that are in other Docker engines.")
+            self.say(f"Workers will remove the {elsewhere:,} that are in other Docker engines.")
 
 
 def _look(regrade: Regrade, worker: OwnWorker) -> Status:

@@ -27,6 +27,7 @@ def test_a_reward_is_read_however_it_was_written(text):
         ({"points": 3}, None, "", "reward_invalid"),
         ({"a": 1, "loss": -0.1}, None, "", "reward_invalid"),
         ({"a": 1}, b"nan", "", "reward_invalid"),
+        ({"a": 1}, b"0_1", "", "reward_invalid"),
         ({"a": 1}, b"1", "b", "reward_missing"),
     ],
 )

@@ -115,6 +115,7 @@ CASES = {
     "test-exit-code-is-ignored": ("passed", "", {"test": f"echo 1 > {TEXT}; exit 1"}),
     "no-reward": ("error", "reward_missing", {"test": "echo the-runner-broke"}),
     "linked-reward": ("error", "reward_missing", {"test": f"echo 1 > /one; ln -s /one {TEXT}"}),
+    "hard-linked-reward": ("passed", "", {"test": f"echo 1 > /logs/verifier/a; ln /logs/verifier/a {TEXT}"}),
     "empty-reward": ("error", "reward_empty", {"test": f"touch {TEXT}"}),
     "nan-reward": ("error", "reward_invalid", {"test": f"echo NaN > {TEXT}"}),
     "slow-tests": (

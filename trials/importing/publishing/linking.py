@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from trials.core.figures import counted
+from trials.core.names import first_few
 from trials.datasets import dataset_names, labels
 from trials.formats.label_sheet import LABELS
 from trials.formats.results.notes import Notes
@@ -60,10 +61,7 @@ def link(
 
 
 def _some(names: Collection[str]) -> str:
-    shown = sorted(names)[:_NAMES_SHOWN]
-    if len(names) > _NAMES_SHOWN:
-        shown.append("…")
-    return f"{counted(len(names), 'task')} ({', '.join(shown)})"
+    return f"{counted(len(names), 'task')} ({first_few(sorted(names), _NAMES_SHOWN)})"
 
 
 class _Tasks:
