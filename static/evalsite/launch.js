@@ -8,7 +8,9 @@ const redraw = (field) => field.closest(".entry").dispatchEvent(new Event("agent
 entries.addEventListener("change", ({ target }) => target.name.endsWith("-agent") && redraw(target));
 // An agent may have been chosen before this script ran, or restored by the browser after Back.
 addEventListener("pageshow", () => {
-  for (const chosen of entries.querySelectorAll("[name$=-agent] :checked:not([selected])")) redraw(chosen);
+  for (const select of entries.querySelectorAll("select[name$=-agent]")) {
+    if (select.value !== select.closest(".entry").dataset.agent) redraw(select);
+  }
 });
 entries.addEventListener(
   "click",

@@ -2,8 +2,12 @@
 
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.factories import reward_if, write_task
 from tests.trials.importing import files
+
+pytestmark = pytest.mark.slow
 
 DELETE = """
 from trials.jobs import removal

@@ -10,6 +10,8 @@ import pytest
 
 from tests.factories import write_task
 
+pytestmark = pytest.mark.slow
+
 # Names that SQLite and a language's collation sort differently, and text that PostgreSQL would refuse as it is.
 NAMES = ["Zebra", "_first", "apple", "émile"]
 ODD_ROWS = r"""
@@ -91,7 +93,6 @@ def from_the_future(name, data):
     return name, data
 
 
-@pytest.mark.slow
 def test_a_bad_backup_is_named_and_leaves_the_installation_fit_for_a_good_one(laptop, site, tmp_path):
     whole = laptop.backup.read_bytes()
     with tarfile.open(laptop.backup) as archive:

@@ -12,6 +12,8 @@ from tests.browser import browser, page  # noqa: F401
 from tests.factories import write_task
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 WAITS_FOR_GO = "echo waiting on $HOSTNAME; until [ -e /go ]; do sleep 0.1; done; echo let go; touch /app/done"
 
 
@@ -101,7 +103,6 @@ def test_two_workers_finish_one_job_through_a_kill_and_restarts(
     wait_for(lambda: not two.in_engine())
 
 
-@pytest.mark.slow
 def test_a_workers_connections_do_not_grow_with_its_trials(new_host, engine, tmp_path):
     host = new_host("one")
     host.start("worker", "-n", "12")
@@ -112,7 +113,6 @@ def test_a_workers_connections_do_not_grow_with_its_trials(new_host, engine, tmp
     assert 0 < len(host.query(ours)) <= 6
 
 
-@pytest.mark.slow
 def test_web_servers_on_two_machines_honour_one_login(new_host):
     first, second = (new_host(name).serve("--concurrency", "0") for name in ("first", "second"))
     with requests.Session() as visitor:
@@ -121,7 +121,6 @@ def test_web_servers_on_two_machines_honour_one_login(new_host):
         assert visitor.get(f"{second.url}/jobs/", allow_redirects=False).status_code == 200
 
 
-@pytest.mark.slow
 def test_a_restart_of_the_engine_costs_a_retry_and_no_trial(new_site, second_engine, tmp_path):
     site = new_site(DOCKER_HOST=second_engine.host)
     try:

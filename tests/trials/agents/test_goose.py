@@ -12,6 +12,8 @@ from tests.harness import wait_for
 from tests.model_server import DROP, STALL, Raw, Status, call, say, turn
 from tests.trials.agents.conftest import CACHE, SOLUTION, by_model, copy_starter, steps_of
 
+pytestmark = pytest.mark.slow
+
 KEY = "made-up-0123456789abcdef"
 OUTAGE_WORDS = "Ran into this error: Server error: 503 Service Unavailable"
 NO_ROOM = "'max_tokens' is too large: 8000. This model's maximum context length is 8192 tokens"
@@ -102,7 +104,6 @@ def test_it_is_fetched_at_most_once(ran, agent_site):
     assert sum(b"MB so far" in agent_site.log(attempt["id"]) for attempt in ran[0].values()) <= 1
 
 
-@pytest.mark.slow
 def test_steps_show_live_and_a_timeout_is_an_outage_only_if_no_call_returned(ran, agent_site, server, tmp_path):
     server.models |= {"stalls": lambda request: STALL, "hangs": replies(shell("touch done"), shell("sleep 600"))}
     arguments = ["-m", "anthropic/stalls,anthropic/hangs", "--ak", f"api_base={server.inside_url}", *QUICK]
@@ -117,7 +118,6 @@ def test_steps_show_live_and_a_timeout_is_an_outage_only_if_no_call_returned(ran
     assert (endings["stalls"], endings["hangs"]) == (("error", "server_error"), ("passed", "agent_timeout"))
 
 
-@pytest.mark.slow
 def test_it_gets_the_tasks_mcp_server_and_skills_as_a_plain_user(agent_site, server, tmp_path):
     toml = """
         [agent]
@@ -160,7 +160,6 @@ def test_a_version_that_does_not_exist_is_named(agent_site, server, tmp_path):
     assert "has no version 0.0.0" in done.stdout
 
 
-@pytest.mark.slow
 def test_a_build_of_ones_own_runs_with_the_tool_shim(ran, agent_site, server, tmp_path):
     with tarfile.open(next(Path(CACHE).glob("goose-1.52.0-*.tar"))) as archive:
         (tmp_path / "goose").write_bytes(archive.extractfile(archive.next()).read())
@@ -180,7 +179,6 @@ def test_a_build_of_ones_own_runs_with_the_tool_shim(ran, agent_site, server, tm
     assert not next(request for request in server.requests if request["model"] == "no-tools").get("tools")
 
 
-@pytest.mark.slow
 def test_a_fault_of_the_tool_shim_is_flagged(agent_site, server, tmp_path):
     server.models |= {"needs-a-shim": replies(say("Please run touch done")), "broken-shim": lambda request: Status(503)}
     options = ["--ak", f"api_base={server.inside_url}", "--ak", "toolshim_model=broken-shim", *QUICK]

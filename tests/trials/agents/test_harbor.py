@@ -18,6 +18,8 @@ from tests.model_server import ModelServer, Status, say, turn
 from tests.trials.agents.conftest import SOLUTION, by_model, copy_starter, steps_of
 from trials.agents import installed
 
+pytestmark = pytest.mark.slow
+
 KEY = "made-up-0123456789abcdef"
 OUTAGE_WORDS = "litellm.RateLimitError: Error code: 429"
 OWN_AGENT = '''
@@ -142,7 +144,6 @@ def test_the_key_is_used_and_masked(ran, agent_site):
     assert KEY not in stored
 
 
-@pytest.mark.slow
 def test_steps_show_live_and_what_it_typed_is_dead_before_the_tests(ran, agent_site, tmux, models, tmp_path):
     models.models["writes"] = types("while :; do echo >> done; sleep 0.05; done", *[""] * 500)
     task = write_task(tmp_path, "t", test=reward_if('n=$(wc -l < done) && sleep 0.5 && [ "$(wc -l < done)" = "$n" ]'))
@@ -176,7 +177,6 @@ def own(ran, agent_site, tmp_path_factory):
     return start
 
 
-@pytest.mark.slow
 def test_a_harbor_agent_of_ones_own(own, agent_site):
     cases = {
         "works": (WORKS, "passed", ""),
@@ -199,7 +199,6 @@ def test_a_harbor_agent_of_ones_own(own, agent_site):
     assert bridged == harbors - {"goose", "oracle", "nop"}
 
 
-@pytest.mark.slow
 def test_a_cancel_ends_the_process_and_removes_its_files(own, agent_site):
     command, job = own({"waits": "print('waiting in', self.logs_dir, os.getpid())\nimport time; time.sleep(600)"})
     attempt = wait_for(lambda: agent_site.attempts(job))[0]
@@ -223,7 +222,6 @@ def test_a_cancel_ends_the_process_and_removes_its_files(own, agent_site):
         (["--ae", f"CODEX_AUTH_JSON_PATH={__file__}"], {}, "EVALSITE_AGENT_FOLDERS does not list"),
     ],
 )
-@pytest.mark.slow
 def test_what_stops_the_set_up_is_named(agent_site, models, tmp_path, arguments, env, message):
     run = ["run", "-p", write_task(tmp_path, "t"), "-a", "codex", "-m", "openai/m", "--ak", f"api_base={models.url}"]
     done = agent_site.run(*run, "--ak", "skip_install=true", "--retries", "0", *arguments, env=env, expect=3)

@@ -12,6 +12,8 @@ from tests.harness import PROJECT
 from tests.model_server import STALL, ModelServer, Status, say, turn
 from tests.trials.agents.conftest import steps_of
 
+pytestmark = pytest.mark.slow
+
 KEY = "made-up-0123456789abcdef"
 TRAJECTORY = {
     "schema_version": "ATIF-v1.8",
@@ -111,7 +113,6 @@ def test_how_a_python_agent_ends(obeyed, name):
     assert (obeyed[name]["outcome"], obeyed[name]["reason"]) == CASES[name][:2], obeyed[name]["evidence"]
 
 
-@pytest.mark.slow
 def test_the_python_agent_of_the_docs_runs_from_the_current_folder(agent_site, models, tmp_path, monkeypatch):
     example = re.search(r"```python\n(.*?)```", (PROJECT / "docs/own-agent.md").read_text(), re.DOTALL)[1]
     (tmp_path / "my_agent.py").write_text(example)
@@ -132,7 +133,6 @@ def test_the_python_agent_of_the_docs_runs_from_the_current_folder(agent_site, m
     assert "is no subclass" in attempts["json:JSONDecoder"]["evidence"]
 
 
-@pytest.mark.slow
 def test_a_command_agent_gets_the_tasks_mcp_servers_and_skills_and_each_suite_is_summed_up(agent_site, tmp_path):
     offers = '[environment]\nskills_dir = "/skills"\nmcp_servers = [{name = "desk", url = "http://desk/sse"}]'
     for suite, toml in {"tools": offers, "plain": "", "other": ""}.items():

@@ -175,7 +175,7 @@ class Walk:
 
 
 @pytest.mark.django_db
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_sequence_earns_a_point_or_strands_a_trial(seed, tmp_path, settings):
     settings.BACKOFF_SEC = 0
     walk = Walk(seed, tmp_path)

@@ -8,6 +8,8 @@ import pytest
 from tests.factories import reward_if, write_task
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 KEY = "made-up-key-0123456789"
 ALWAYS, NEVER = reward_if("true"), reward_if("false")
 STEPS = "[[steps]]\nname = 'a'\nmin_reward = 1\n[[steps]]\nname = 'b'"

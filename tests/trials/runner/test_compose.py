@@ -18,7 +18,7 @@ from tests.trials.runner.writing import (
     write_terminal_bench_task,
 )
 
-pytestmark = pytest.mark.usefixtures("compose")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compose")]
 
 SLEEPS = {"image": IMAGE, "command": ["sleep", "infinity"]}
 AFTER_WEB = {"depends_on": {"web": {"condition": "service_healthy"}}}
@@ -141,7 +141,6 @@ def test_a_worker_without_compose_says_what_to_do(run_folder, tmp_path):
     ran.check("ordinary", "passed")
 
 
-@pytest.mark.slow
 def test_the_sweep_removes_a_project_after_kill_9(site, engine, tmp_path):
     document = {"services": {"other": {**SLEEPS, "volumes": ["kept:/v", "./Dockerfile:/f"]}}, "volumes": {"kept": None}}
     write_task(tmp_path, "task", **with_compose(document, solve="echo under-way; sleep 600"))

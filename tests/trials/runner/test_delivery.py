@@ -7,6 +7,8 @@ import pytest
 from tests.factories import reward_if, write_task
 from tests.trials.runner.writing import IMAGE, write_all
 
+pytestmark = pytest.mark.slow
+
 THEN = 1_600_000_000
 READY_IMAGE = {"toml": f"environment.docker_image = '{IMAGE}'\nenvironment.workdir = '/app'"}
 

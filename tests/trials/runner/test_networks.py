@@ -11,6 +11,8 @@ from tests.harness import wait_for
 from tests.trials.runner.writing import FETCH, IMAGE, WEB_SERVER, web_service, with_compose, write_all
 from trials.runner.scripts import source
 
+pytestmark = pytest.mark.slow
+
 UNTIL_LET_GO = "until [ -e /finish ]; do sleep 0.1; done; touch /app/done"
 
 

@@ -6,6 +6,8 @@ import yaml
 from tests.factories import reward_if
 from tests.trials.runner.writing import CLIENT, IMAGE, summary_if, with_compose, write_all, write_terminal_bench_task
 
+pytestmark = pytest.mark.slow
+
 TEXT, JSON = "/logs/verifier/reward.txt", "/logs/verifier/reward.json"
 SEPARATE = "verifier.environment_mode = 'separate'\n"
 # Far more than a pipe holds, so that a server whose output no one reads would block.
@@ -247,7 +249,6 @@ def test_a_failure_beside_a_crashed_service_is_suspect(ran_with_compose):
     assert ran_with_compose["service-crashes"]["suspect"] == "The service db exited with 3"
 
 
-@pytest.mark.slow
 def test_a_regrade_finds_what_the_first_tests_found(run_folder, tmp_path):
     names = ("healthy-in-time", "only-what-was-planted-goes", "artifacts-as-they-were", "deleted-and-linked-artifacts")
     tasks = {name: PASSES[name] for name in names}

@@ -5,6 +5,8 @@ import pytest
 from tests.factories import reward_if
 from tests.trials.runner.writing import IMAGE, write_all
 
+pytestmark = pytest.mark.slow
+
 TEXT, JSON = "/logs/verifier/reward.txt", "/logs/verifier/reward.json"
 SEPARATE = "verifier.environment_mode = 'separate'\n"
 

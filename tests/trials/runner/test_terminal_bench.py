@@ -4,6 +4,8 @@ import pytest
 
 from tests.trials.runner.writing import summary_if, write_all, write_terminal_bench_task
 
+pytestmark = pytest.mark.slow
+
 SAME_SHELL = {"run_tests_in_same_shell": True}
 CHANGES_ITS_SHELL = [{"command": "cd /tmp; export MARK=set", "block": True}]
 

@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks import chaos
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_job_in_chaos_gets_the_scores_that_its_models_earn(tmp_path):

@@ -8,6 +8,8 @@ from tests.factories import reward_if, write_task
 from tests.harness import wait_for
 from tests.model_server import Status, runs
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = 'it\'s "$(touch /app/injected)" `touch /app/injected`; €'
 # The agent does what its task's instruction says.
 CASES = {
@@ -43,7 +45,6 @@ def test_outcome_and_reason(attempts, name):
     assert bool(attempts[name]["suspect"]) == (name == "recovers")
 
 
-@pytest.mark.slow
 def test_a_failed_set_up_is_retried_and_then_an_error(run_tasks):
     _, attempts = run_tasks({"task": {}}, "-a", "command", "--ak", "run=true", "--ak", "setup=echo no-npm; false")
     attempt = attempts["task"]
@@ -86,7 +87,6 @@ def test_a_key_given_at_launch_is_used_and_is_stored_nowhere(site, models, tmp_p
     assert key[9:].encode() not in stored
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "reason", "suspect"),
     [

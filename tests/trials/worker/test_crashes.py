@@ -12,6 +12,8 @@ import pytest
 from tests.factories import write_task
 from tests.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 WAITS_FOR_GO = "echo waiting; until [ -e /go ]; do sleep 0.05; done; touch /app/done"
 
 
@@ -70,7 +72,6 @@ def test_killing_the_worker_twice_is_survived_and_others_containers_are_untouche
         other.remove(force=True)
 
 
-@pytest.mark.slow
 def test_resume_after_kill_runs_only_what_has_no_verdict_and_retries_are_capped(site, tasks):
     command = site.start("run", "-p", tasks, "-a", "oracle", "--job-name", "job", "--retries", "1")
     for number in (1, 2):
@@ -83,7 +84,6 @@ def test_resume_after_kill_runs_only_what_has_no_verdict_and_retries_are_capped(
     assert site.in_engine() == []
 
 
-@pytest.mark.slow
 def test_a_worker_presumed_dead_cannot_write_a_late_verdict(new_site, engine, tasks):
     with closing(new_site(EVALSITE_LOST_AFTER_SEC="3")) as site:
         frozen = site.start("run", "-p", tasks, "-a", "oracle")
@@ -108,7 +108,6 @@ def freeze(site, process):
         wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
 
-@pytest.mark.slow
 def test_a_machine_that_slept_loses_no_healthy_trial(new_site, engine, tasks):
     with closing(new_site(EVALSITE_LOST_AFTER_SEC="5")) as site:
         command = site.start("run", "-p", tasks, "-a", "oracle")
@@ -126,7 +125,6 @@ def test_a_machine_that_slept_loses_no_healthy_trial(new_site, engine, tasks):
         assert history(site) == [QUICK, PASSED]
 
 
-@pytest.mark.slow
 def test_a_container_removed_from_under_its_agent_is_retried_not_failed(site, engine, tasks):
     command = site.start("run", "-p", tasks, "-a", "oracle")
     container_of(site, engine, waiting_attempt(site, 1)).remove(force=True)
@@ -137,7 +135,6 @@ def test_a_container_removed_from_under_its_agent_is_retried_not_failed(site, en
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.slow
 def test_ending_the_server_ends_its_children_and_costs_no_retry(site, engine, tasks, how):
     site.serve()
     site.launch(tasks, "oracle", retries=0)
@@ -152,7 +149,6 @@ def test_ending_the_server_ends_its_children_and_costs_no_retry(site, engine, ta
     wait_for(lambda: history(site) == [QUICK, LOST, PASSED])
 
 
-@pytest.mark.slow
 def test_ctrl_c_pauses_a_run_and_resume_finishes_it(site, engine, tasks):
     command = site.start("run", "-p", tasks, "-a", "oracle", "--job-name", "job", "--retries", "0")
     waiting_attempt(site, 1)

@@ -1,7 +1,11 @@
 """A Python agent, its prompt and its variables, beside a worker that keeps running."""
 
+import pytest
+
 from tests.factories import write_task
 from tests.harness import wait_for
+
+pytestmark = pytest.mark.slow
 
 AGENT = """
 from pathlib import Path
