@@ -16,7 +16,8 @@ under_nohup() { [[ $1 != "$2" ]] && ignores "$1" $HUP && ! ignores "$1" $TERM &&
 # Agents run each tool call in a session of its own, but read its output. A server's output is read by no one.
 is_tool_call() {
   local output=/proc/$1/fd/1
-  [[ -p $output || -S $output ]] && ! [[ $output -ef /proc/$2/fd/1 ]] && ! ignores "$1" $HUP
+  [[ -p $output || -S $output ]] && ! [[ $output -ef /proc/$2/fd/1 ]] && ! ignores "$1" $HUP &&
+    [[ -e /proc/$2/exe ]] # The timer and the worker both run this. A parent that the other has killed has no output.
 }
 
 doomed=() leader=()
