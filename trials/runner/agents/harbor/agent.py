@@ -27,6 +27,7 @@ from trials.runner.sandbox import Command, ExecResult, Sandbox, uploading
 _LOGS = "/logs/agent"
 _CLEAN_UP_SEC = 15
 _FINISH_SEC = 120
+_QUICK_SEC = 5.0
 _OUTPUT_HEAD_BYTES, _OUTPUT_TAIL_BYTES = 8 << 20, 24 << 20
 _GUESSED_COST = '"costBasis":"unknown"'  # Claude Code prices a model that it does not know as one of its own.
 _TERMINUS_PANES = "tmux list-panes -t terminus-2 -F '#{pane_pid}'"
@@ -45,7 +46,8 @@ class HarborAgent(Agent):
         self._has_steps = self._has_live_sessions = False
         self._clean_up_until: Deadline | None = None
         # The adapter runs many commands. The one that printed output and took longest is the agent's program.
-        self._longest: tuple[float, ExecResult] = (0, ExecResult(0, ""))
+        # Among quick ones the time is mostly the engine's own delay, so the one that printed most is taken.
+        self._program, self._program_rank = ExecResult(0, ""), (0.0, 0)
 
     def install(self) -> None:
         python = installation.python_for(self.work)
@@ -88,11 +90,11 @@ class HarborAgent(Agent):
             self.save_header()
         if timed_out:
             raise OutOfTime
-        program = self._longest[1] if self._in_container else None
+        program = self._program if self._in_container else None
         return endings.of_run(self, result.get("error"), program)
 
     def at_timeout(self, ending: Ending) -> Ending:
-        own_words = self._longest[1].output if self._in_container else ""
+        own_words = self._program.output if self._in_container else ""
         if self._has_live_sessions and not self._follower.answered:
             evidence = f"No model call returned within the limit of {self.deadline.seconds:g} s."
             return Ending(Reason.SERVER_ERROR, f"{evidence}\n{last_lines(own_words, 2)}")
@@ -112,7 +114,8 @@ class HarborAgent(Agent):
             (self._folder / "live.json").unlink(missing_ok=True)
         self._runs += 1
         self._cache_writes, self._stated_cost = 0, None
-        self._clean_up_until, self._longest = None, (0, ExecResult(0, ""))
+        self._clean_up_until = None
+        self._program, self._program_rank = ExecResult(0, ""), (0.0, 0)
         self._follower = Follower(self.recorder, self.service, narrate=not self._in_container)
 
     def _outcome(self, process: BridgeProcess) -> Message:
@@ -156,7 +159,7 @@ class HarborAgent(Agent):
         self._follower.cache_writes = max(self._follower.cache_writes, self._cache_writes)
         reported = usage_in(result)
         self._follower.report(replace(reported, cost_usd=self._stated_cost or reported.cost_usd))
-        if _GUESSED_COST in self._longest[1].output:
+        if _GUESSED_COST in self._program.output:
             self._follower.report(replace(self._follower.usage, cost_usd=None))
         with uploading(self.sandbox) as upload:
             for path, written_at in _times_of(self._logs.rglob("*")).items():
@@ -206,8 +209,9 @@ class HarborAgent(Agent):
         env = {**self.work.agent_variables, **request["env"]}
         command, start = Command(request["command"], request["user"], env, request["cwd"]), time.monotonic()
         ran = self.sandbox.run(command, deadline.within(request["timeout_sec"]), on_output)
-        if ran.output and not request["quiet"] and (seconds := time.monotonic() - start) > self._longest[0]:
-            self._longest = (seconds, ran)
+        rank = (max(time.monotonic() - start, _QUICK_SEC), len(ran.output))
+        if ran.output and not request["quiet"] and rank > self._program_rank:
+            self._program, self._program_rank = ran, rank
         if ran.timed_out:
             raise Refused(f"Command timed out after {request['timeout_sec'] or self.deadline.seconds} seconds")
         if ran.session:
