@@ -56,6 +56,22 @@ class Obedient(BaseAgent):
         exec("async def obey():\\n" + "".join(f"    {line}\\n" for line in instruction.splitlines()), names)
         await names["obey"]()
 '''
+OWN_PROGRAM = """
+from harbor.agents.installed.base import BaseInstalledAgent
+
+
+class Absent(BaseInstalledAgent):
+    @staticmethod
+    def name():
+        return "absent"
+
+    async def install(self, environment):
+        pass
+
+    async def run(self, instruction, environment, context):
+        if (await environment.exec("absent --solve")).return_code:
+            raise RuntimeError("It went wrong.")
+"""
 WORKS = """
 print("not a line of the protocol", AgentFactory.registered_names(), sorted(os.environ))
 assert (self.depth, self.mcp_servers[0].url) == (3, "http://desk:80/mcp")
@@ -241,3 +257,11 @@ def test_a_program_that_ends_sooner_than_the_adapters_other_commands(agent_site,
     task = write_task(tmp_path, "t", dockerfile="COPY bin /usr/local/bin\nRUN chmod +x /usr/local/bin/*", files=files)
     run = ["run", "-p", task, "-a", "codex", "-m", "openai/m", "--ak", f"api_base={models.url}"]
     assert f"({reason})" in agent_site.run(*run, "--ak", "skip_install=true", "--retries", "0", expect=3).stdout
+
+
+def test_a_missing_program_whose_adapter_words_the_error_itself(agent_site, tmp_path):
+    (tmp_path / "program.py").write_text(OWN_PROGRAM)
+    run = ["run", "-p", write_task(tmp_path, "t"), "-a", "program:Absent", "--retries", "0"]
+    done = agent_site.run(*run, env={"EVALSITE_AGENT_FOLDERS": str(tmp_path)}, expect=3)
+    assert "(agent_setup_failed)" in done.stdout
+    assert "absent: command not found" in done.stdout

@@ -43,7 +43,7 @@ _ENGINE = re.compile(
     r"|(?:container|service) \S+ is not running|sandbox.{0,40}(?:not found|not running|terminated)",
     re.I,
 )
-_AGENT_COMMAND = "Command failed (exit"
+_AGENT_COMMAND = re.compile(r"Command failed \(exit(?: (\d{1,3})\))?")
 _BY_TYPE = [
     (re.compile(pattern), reason)
     for pattern, reason in [
@@ -74,6 +74,13 @@ def classify(kind: str, message: str, phase: Phase | None, *, reward_is_valid: b
     return replace(fault, reason=Reason.UNKNOWN)
 
 
+def failed_command(message: str) -> tuple[int | None, list[str]] | None:
+    """The exit code and the output streams, if the message is Harbor's report of a command that failed."""
+    if not (found := _AGENT_COMMAND.match(message)):
+        return None
+    return int(found[1]) if found[1] else None, message.partition("\nstdout: ")[2].split("\nstderr: ")
+
+
 def _classify(kind: str, message: str, phase: Phase | None) -> Fault:
     text = f"{kind}: {message}"
     shown = text if len(text) <= _EVIDENCE_CHARS else f"{text[:300]}\n…\n{text[300 - _EVIDENCE_CHARS :]}"
@@ -81,7 +88,7 @@ def _classify(kind: str, message: str, phase: Phase | None) -> Fault:
         if pattern.match(text):
             return Fault(reason, own_phase or phase, shown)
     # A failed command quotes the agent's output, in which the task may well talk about Docker.
-    engine_failed = not message.startswith(_AGENT_COMMAND) and _ENGINE.search(shown)
+    engine_failed = not _AGENT_COMMAND.match(message) and _ENGINE.search(shown)
     if phase is Phase.ENVIRONMENT or (phase is None and engine_failed):
         reason = Reason.BUILD_FAILED if _BUILD.search(message) else Reason.ENVIRONMENT_FAILED
         return Fault(reason, Phase.ENVIRONMENT, shown)
@@ -95,8 +102,8 @@ def _classify(kind: str, message: str, phase: Phase | None) -> Fault:
 
 
 def _reason_of_agent(kind: str, message: str) -> Reason:
-    if message.startswith(_AGENT_COMMAND):
-        streams = message.partition("\nstdout: ")[2].split("\nstderr: ")
+    if failed := failed_command(message):
+        _, streams = failed
         fault = next(filter(None, map(fault_patterns.fault_in_last_words, streams)), None)
     else:
         fault = fault_patterns.fault_in_exception(message)

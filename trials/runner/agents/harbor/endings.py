@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from trials.core.faults import fault_patterns
 from trials.core.outcomes import Reason
+from trials.formats.results.harbor.exceptions import failed_command
 from trials.runner.agents.base import Agent, Ending
 from trials.runner.sandbox import ExecResult
 
 _LIMIT = re.compile(r"(?:Context(?:Window|Length)|Output(?:Token|Length)|Budget)Exceeded")
 _OF_THE_SERVICE = re.compile(r"Api|AgentAuthentication|ModelNotFound|UnsupportedModelParameters")
-_COULD_NOT_START = re.compile(r"Command failed \(exit 12[67]\)")  # The shell could not execute or find it.
 _SHOWN_CHARS = 2_000
 
 
@@ -44,11 +44,19 @@ def _of_program(agent: Agent, error: Mapping[str, str] | None, program: ExecResu
         return agent.ending_for(fault, from_container=True)
     if not error:
         return Ending(own_words=program.output)
-    if _COULD_NOT_START.match(error["message"]) and not agent.recorder.usage.output_tokens:
-        output = error["message"].rpartition("\nstdout: ")[2].removesuffix("\nstderr: None")
-        evidence = f"The agent's program could not start.\n{fault_patterns.last_lines(output)}"
+    failed = _command_behind(error) or program
+    if failed.could_not_start and not agent.recorder.usage.output_tokens:
+        evidence = f"The agent's program could not start.\n{fault_patterns.last_lines(failed.output)}"
         return Ending(Reason.AGENT_SETUP_FAILED, evidence)
     ending = agent.ending_of(program) if program.exit_code else Ending(Reason.AGENT_CRASH, describe(error))
     named = _OF_THE_SERVICE.search(error["kind"]) and ending.reason is Reason.AGENT_CRASH
     suspect = f"The agent crashed, and Harbor reads its output as {error['kind']}" if named else ""
     return replace(ending, own_words=program.output, suspect=suspect)
+
+
+def _command_behind(error: Mapping[str, str]) -> ExecResult | None:
+    """The command that the error reports. An adapter that words its own errors reports none."""
+    if not (failed := failed_command(error["message"])):
+        return None
+    exit_code, streams = failed
+    return ExecResult(exit_code, streams[0])
